@@ -1,0 +1,45 @@
+"""Bayesian fits over very many rows.
+
+Names load on first use, so importing the package starts no JAX backend.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxbayes.errors import ConvergenceWarning, InputError
+
+if TYPE_CHECKING:
+    from jaxbayes import engagement
+    from jaxbayes.engagement.result import load
+    from jaxbayes.engine.posterior import Posterior
+    from jaxbayes.engine.sampling import sample, sample_rows
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "InputError",
+    "Posterior",
+    "engagement",
+    "load",
+    "sample",
+    "sample_rows",
+]
+
+_HOMES = {
+    "Posterior": "engine.posterior",
+    "load": "engagement.result",
+    "sample": "engine.sampling",
+    "sample_rows": "engine.sampling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "engagement":
+        return import_module("jaxbayes.engagement")
+    if name in _HOMES:
+        return getattr(import_module(f"jaxbayes.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'jaxbayes' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

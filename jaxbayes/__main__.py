@@ -1,0 +1,3 @@
+from jaxbayes.cli.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""Checks of arguments that several entry points share."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+from jaxbayes.errors import InputError
+
+
+def whole_number(name: str, value: Any, *, least: int, most: int | None = None) -> int:
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or value < least or (most is not None and value > most):
+        span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise InputError(f"{name} is {value!r}. Give a whole number {span}.")
+    return int(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {value!r}. Choose one of {listed(choices)}.")
+    return value
+
+
+def interval_level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level is {level!r}. Give a probability between 0 and 1, such as 0.95.")
+    return float(level)
+
+
+def listed(items: Iterable[object], most: int = 20) -> str:
+    """Quote items for a message, cutting a long list short."""
+    first = [repr(item) for item in islice(items, most + 1)]
+    return ", ".join(first[:most]) + (", ..." if len(first) > most else "")

@@ -1,0 +1,1 @@
+"""The sampler. It knows no model; `sampling` is the way in."""

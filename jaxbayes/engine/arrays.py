@@ -1,0 +1,72 @@
+"""Users' data as arrays that compiled code can take."""
+
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbayes.errors import InputError
+
+
+def as_data(data: Any) -> Any:
+    """Any nesting of arrays, with tables as dicts and lists of numbers as arrays."""
+
+    def convert(path: tuple[Any, ...], leaf: Any) -> Any:
+        name = f"data{jax.tree_util.keystr(path)}"
+        if _is_table(leaf):
+            return {key: as_numbers(f"{name}[{key!r}]", leaf[key]) for key in _names(leaf)}
+        return as_numbers(name, leaf)
+
+    return jax.tree.map_with_path(convert, data, is_leaf=_is_number_list)
+
+
+def as_rows(rows: Any) -> dict[str, np.ndarray]:
+    if not (isinstance(rows, Mapping) or _is_table(rows)):
+        raise InputError("rows is not a table. Give a dict of columns, like {'x': x, 'y': y}.")
+    columns = {name: as_numbers(f"rows[{name!r}]", rows[name]) for name in _names(rows)}
+    lengths = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
+    if len(set(lengths.values())) != 1 or 0 in lengths.values():
+        raise InputError(
+            f"The columns of rows have lengths {lengths}. Give each one entry per row, "
+            "and pass values that all rows share through data=."
+        )
+    return columns
+
+
+def as_weights(weights: Any, row_count: int) -> np.ndarray:
+    if weights is None:
+        return np.broadcast_to(1.0, row_count)
+    array = as_numbers("weights", weights).astype(float, copy=False)
+    if array.shape != (row_count,) or not (np.isfinite(array) & (array >= 0)).all():
+        raise InputError(f"weights must be {row_count:,} finite numbers, none negative: one a row.")
+    return array
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    """Widen to 64 bits: float32 cannot resolve a large log density, and small integers wrap."""
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Drop or fill them first.")
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} is not numeric. Leave it out, or code it as integers.")
+    return array.astype({"b": bool, "f": np.float64}.get(array.dtype.kind, np.int64), copy=False)
+
+
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "columns")
+
+
+def _names(table: Any) -> list[str]:
+    if isinstance(table, Mapping):
+        return list(table)
+    return list(getattr(table, "column_names", table.columns))
+
+
+def _is_number_list(value: Any) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    if isinstance(value[0], list):
+        return all(_is_number_list(item) and len(item) == len(value[0]) for item in value)
+    return all(isinstance(item, Number) for item in value)

@@ -1,0 +1,102 @@
+"""Running chains block by block: on threads on a CPU, side by side on an accelerator."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbayes.engine.progress import Progress
+from jaxbayes.engine.state import STATS, Chain, fresh_stepping, longest_block
+from jaxbayes.engine.target import Target
+from jaxbayes.engine.whitening import Frame
+from jaxbayes.threads import map_on_cores
+
+_BLOCK_SECONDS = 0.5  # how long Ctrl-C and the progress bar may have to wait
+
+
+@dataclass(frozen=True)
+class Tuning:
+    frame: Frame
+    step_size: float
+
+
+class Records(NamedTuple):
+    """Each field is (chain, iteration, ...)."""
+
+    z: np.ndarray
+    gradients: np.ndarray
+    stats: np.ndarray
+
+    def stat(self, name: str) -> np.ndarray:
+        return self.stats[..., STATS.index(name)]
+
+
+class Runner:
+    def __init__(
+        self, target: Target, count: int, rng: np.random.Generator, progress: Progress
+    ) -> None:
+        self.target, self.count, self.rng, self.progress = target, count, rng, progress
+        self.chains: list[Chain] = []
+        self._keys = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+        self._iteration = 0
+        self._block_length = 2
+
+    def place(self, tuning: Tuning, z: np.ndarray | None = None) -> None:
+        """Put the chains at `z` in the tuning's frame, or at random points of it."""
+        if z is None:
+            z = self.rng.standard_normal((self.count, self.target.size))
+        self.chains = [self._inside_support(index, tuning, z[index]) for index in range(self.count)]
+
+    def chain_at(self, index: int, tuning: Tuning, z: np.ndarray) -> Chain:
+        frame = tuning.frame
+        value, gradient = frame.whitened(self.target)(z)
+        stepping, key = fresh_stepping(tuning.step_size), self._keys[index]
+        return Chain(z, np.float64(value), gradient, stepping, frame.centre, frame.scale, key)
+
+    def run(self, iterations: int, acceptance: float = 0.0) -> Records:
+        blocks = list(self.blocks(iterations, acceptance))
+        return Records(*(np.concatenate(field, axis=1) for field in zip(*blocks, strict=True)))
+
+    def blocks(self, iterations: int, acceptance: float = 0.0) -> Iterator[Records]:
+        """Advance every chain, tuning its step size to `acceptance` unless that is 0."""
+        size, program = self.target.size, self.target.nuts()
+        while iterations:
+            count, began = min(iterations, self._block_length), time.perf_counter()
+            records = self._advance(program, count, acceptance)
+            fitting = int(count * _BLOCK_SECONDS / (time.perf_counter() - began))
+            self._block_length = max(1, min(fitting, 8 * self._block_length, longest_block(size)))
+            self._iteration += count
+            iterations -= count
+            yield Records(*np.split(records, [size, 2 * size], axis=-1))
+            self.progress.advance(count)
+
+    def _advance(self, program: Any, count: int, acceptance: float) -> np.ndarray:
+        settings = np.uint32(self._iteration), np.uint32(count), np.float64(acceptance)
+
+        def call(chain: Chain) -> list[np.ndarray]:
+            with jax.enable_x64(True):  # the setting is per thread
+                state, records = program(chain, *settings, self.target.arguments)
+                return [np.asarray(array) for array in (*state, records)]
+
+        results: list[Any]
+        if self.target.vmapped:
+            stacked = Chain(*map(np.stack, zip(*self.chains, strict=True)))
+            results = list(zip(*call(stacked), strict=True))
+        else:
+            results = map_on_cores(call, self.chains)
+        self.chains = [
+            Chain(*result[:4], *chain[4:])
+            for chain, result in zip(self.chains, results, strict=True)
+        ]
+        return np.stack([result[4][:count] for result in results])
+
+    def _inside_support(self, index: int, tuning: Tuning, z: np.ndarray) -> Chain:
+        # The centre may lie on the edge of the support, so both sides of it are tried.
+        for factor in (1.0, -1.0, 0.3, -0.3, 0.01, -0.01, 0.0):
+            chain = self.chain_at(index, tuning, factor * z)
+            if np.isfinite(chain.value):
+                break
+        return chain

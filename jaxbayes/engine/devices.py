@@ -1,0 +1,28 @@
+"""What differs between a CPU and an accelerator, and how programs are compiled."""
+
+from typing import Any
+
+import jax
+
+# Measured on jax 0.10.1 and 0.12.2. Level 1 cuts a third off compiling NUTS and runs as fast.
+# YNNPACK fusions are three times slower than plain loops on cache-sized blocks.
+_CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def compile_program(lowered: Any) -> Any:
+    with jax.enable_x64(True):
+        try:
+            return lowered.compile(None if on_accelerator() else _CPU_OPTIONS)
+        except jax.errors.JaxRuntimeError as error:
+            # XLA retires options between releases, and they only tune speed.
+            if not any(option in str(error) for option in _CPU_OPTIONS):
+                raise
+            return lowered.compile()

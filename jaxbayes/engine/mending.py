@@ -1,0 +1,94 @@
+"""From regions to a Posterior: a first attempt, and more careful ones if it fails."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+from jaxbayes.engine.chains import Runner, Tuning
+from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT, Diagnostics, measure
+from jaxbayes.engine.drawing import Block, draw_blocks, gather
+from jaxbayes.engine.posterior import Posterior
+from jaxbayes.engine.search import Region, Report
+from jaxbayes.engine.warmup import adapt, try_normal_tuning
+
+
+@dataclass(frozen=True)
+class Plan:
+    acceptance: float = 0.8
+    warmup_length: int = 1
+    thinning: int = 1
+
+
+_MOST_RETRIES = 3
+_ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
+_MOST_THINNING = 8
+
+
+def sample_until_sound(
+    runner: Runner, regions: list[Region], report: Report, draws: int
+) -> Posterior:
+    import_module("arviz_stats.base")  # a slow import, hidden behind the compiling of NUTS
+    plan = Plan()
+    posterior, tunings = _attempt(runner, regions, plan, report, draws)
+    for _ in range(_MOST_RETRIES):
+        careful = _more_careful(plan, posterior.diagnostics, runner.count, draws)
+        if careful == plan:
+            break
+        plan, regions = careful, [Region(t.frame, nearly_normal=False) for t in tunings]
+        try:
+            retried, tunings = _attempt(runner, regions, plan, report, draws)
+        except KeyboardInterrupt:
+            return replace(posterior, interrupted=True)
+        if retried.interrupted:
+            return replace(posterior, interrupted=True)
+        posterior = replace(retried, notes=(*retried.notes, _describe(plan)))
+    return posterior
+
+
+def _attempt(
+    runner: Runner, regions: list[Region], plan: Plan, report: Report, draws: int
+) -> tuple[Posterior, list[Tuning]]:
+    # The heaviest region is tuned last, which leaves the chains there.
+    tunings = [_tune(runner, region, plan) for region in reversed(regions)][::-1]
+    blocks: list[Block] = []
+    interrupted = False
+    try:
+        for block in draw_blocks(runner, tunings, draws * plan.thinning):
+            blocks.append(block)
+    except KeyboardInterrupt:
+        if not blocks:
+            raise
+        interrupted = True
+    positions, stats = gather(blocks, plan.thinning)
+    values = report(positions)
+    notes = [f"The chains jumped between {len(tunings)} modes."] if len(tunings) > 1 else []
+    measures = {name: measure(value) for name, value in values.items()}
+    return Posterior(values, stats, measures, notes=tuple(notes), interrupted=interrupted), tunings
+
+
+def _tune(runner: Runner, region: Region, plan: Plan) -> Tuning:
+    tuning = try_normal_tuning(runner, region.frame) if region.nearly_normal else None
+    return tuning or adapt(runner, region.frame, plan.acceptance, plan.warmup_length)
+
+
+def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Plan:
+    """The same plan if nothing is wrong that another run could cure."""
+    if found.interrupted:
+        return plan
+    # A short run misses the usual limits however well it mixes.
+    slow = found.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or (
+        min(found.min_ess_bulk, found.min_ess_tail) < min(LEAST_ESS, chains * draws / 10)
+    )
+    if found.divergences:
+        plan = replace(plan, acceptance=_ACCEPTANCES[_ACCEPTANCES.index(plan.acceptance) + 1])
+    if slow:
+        plan = replace(plan, thinning=min(3 * plan.thinning, _MOST_THINNING))
+    return replace(plan, warmup_length=2) if found.divergences or slow else plan
+
+
+def _describe(plan: Plan) -> str:
+    changes = ["a longer warm-up"]
+    if plan.acceptance > Plan.acceptance:
+        changes.append(f"smaller steps (acceptance {plan.acceptance})")
+    if plan.thinning > 1:
+        changes.append(f"{plan.thinning} transitions a draw")
+    return f"The first run fell short and was repeated with {', '.join(changes)}."

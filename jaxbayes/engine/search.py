@@ -1,0 +1,87 @@
+"""Where the chains should start: the modes that hold the mass, or a better place than the mode."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxbayes.engine.mode import Mode, climb, settle
+from jaxbayes.engine.whitening import Density, Frame, fit_to_curvature, log_ratios
+
+Report = Callable[[np.ndarray], dict[str, np.ndarray]]
+
+_NEGLIGIBLE = 7.0  # a mode with this much less log mass holds under a thousandth of it
+_HOPELESS = 50.0  # nor can width make up for this much less log density
+_MOST_MODES = 4
+# Limits on the sd of the log ratio of the posterior to the normal fitted at the mode.
+_NEARLY_NORMAL = 0.3
+_MISLEADING = 5.0
+
+
+@dataclass(frozen=True)
+class Region:
+    frame: Frame
+    nearly_normal: bool
+
+
+def jittered(start: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Further starts around `start`, in opposite pairs so that both sides are tried."""
+    shifts = rng.uniform(1, 2, (3, start.size)) * rng.choice([-1, 1], (3, start.size))
+    shifts *= np.array([[1.0], [1.0], [4.0]]) * np.maximum(1, np.abs(start))
+    return [*(start + shifts), *(start - shifts)]
+
+
+def find_regions(
+    density: Density, starts: list[np.ndarray], report: Report, dense: bool
+) -> list[Region]:
+    """One region for each mode that holds a share of the mass, the heaviest first."""
+    path, _ = climb(density, Frame.unit(starts[0], dense))
+    modes = [settle(density, Frame.unit(path[-1], dense))]
+    for start in starts[1:]:
+        if np.isfinite(density(start)[0]):
+            modes += _new_mode(density, start, modes, report)
+    modes.sort(key=lambda mode: (mode.reached, mode.log_mass), reverse=True)
+    best = modes[0]
+    if not best.reached or not np.std(log_ratios(density, best.frame)) < _MISLEADING:
+        # The mode may lie far from the mass. Points on the way up often do not.
+        waypoints = [path[index] for index in (0, 1, 2, 4, 8, 16) if index < len(path) - 1]
+        frames = [fit_to_curvature(density, Frame.unit(point, dense)) for point in waypoints]
+        frame, on_mode = _heaviest(density, [best.frame, *frames])
+        if not on_mode:
+            return [Region(frame, nearly_normal=False)]
+    rivals = [m for m in modes[1:] if m.reached and m.log_mass > best.log_mass - _NEGLIGIBLE]
+    return [
+        Region(mode.frame, bool(np.std(log_ratios(density, mode.frame)) < _NEARLY_NORMAL))
+        for mode in [best, *rivals][:_MOST_MODES]
+    ]
+
+
+def _new_mode(density: Density, start: np.ndarray, known: list[Mode], report: Report) -> list[Mode]:
+    """The mode above `start`, unless it is known already or far too low to matter."""
+    highest = max(known, key=lambda mode: mode.value)
+    scale = highest.frame.scale
+    path, value = climb(density, Frame(start, scale))
+    if value < highest.value - _HOPELESS - start.size or _is_known(path[-1], known, report):
+        return []
+    mode = settle(density, Frame(path[-1], scale))
+    return [] if _is_known(mode.frame.centre, known, report) else [mode]
+
+
+def _is_known(position: np.ndarray, modes: list[Mode], report: Report) -> bool:
+    """Compare what would be reported, so that mirror images under a symmetry count as one."""
+    z = np.random.default_rng(0).standard_normal((32, position.size))
+    for mode in modes:
+        points = np.vstack([position, mode.frame.centre, mode.frame.position(z)])
+        values = np.hstack([v.reshape(len(points), -1) for v in report(points[None]).values()])
+        values = values[:, np.isfinite(values).all(axis=0)]
+        spread = np.median(np.abs(values[2:] - values[1]), axis=0)
+        if (np.abs(values[0] - values[1]) <= spread).all():
+            return True
+    return False
+
+
+def _heaviest(density: Density, frames: list[Frame]) -> tuple[Frame, bool]:
+    """The frame, narrowed if need be, that covers the most mass, and whether it is the first."""
+    narrowed = [Frame(f.centre, f.scale * factor) for f in frames for factor in (1, 0.5, 0.2)]
+    index = int(np.argmax([log_ratios(density, frame).mean() for frame in narrowed]))
+    return narrowed[index], index < 3

@@ -1,0 +1,43 @@
+"""Tuning NUTS to one region of the posterior."""
+
+import numpy as np
+
+from jaxbayes.engine.chains import Runner, Tuning
+from jaxbayes.engine.state import tuned_step_size
+from jaxbayes.engine.whitening import Frame, fit_to_draws
+
+_BURN_IN = 20
+_WINDOWS = (20, 30, 50, 100, 200)
+_LAST_WINDOW = 100
+
+
+def try_normal_tuning(runner: Runner, frame: Frame) -> Tuning | None:
+    """Use the step size that suits a standard normal, if a short trial bears it out.
+
+    NUTS stops after half a turn of pi, which takes 3, 7 or 15 steps. A step just long enough for
+    the fewest of those gives twice the effective draws per gradient that dual averaging does.
+    """
+    size = frame.centre.size
+    tuning = Tuning(frame, 1.03 if size <= 30 else 0.52 if size <= 400 else 0.24)
+    runner.progress.stage("Warming up", _BURN_IN)
+    runner.place(tuning)
+    trial = runner.run(_BURN_IN)
+    passed = trial.stat("acceptance_rate").mean() > 0.45 and not trial.stat("diverging").any()
+    return tuning if passed else None
+
+
+def adapt(runner: Runner, frame: Frame, acceptance: float, length: int) -> Tuning:
+    """Learn the whitening and the step size from all chains together, in growing windows."""
+    runner.progress.stage("Warming up", length * (sum(_WINDOWS) + _LAST_WINDOW))
+    size = frame.centre.size
+    runner.place(Tuning(frame, 0.5 * size**-0.25))
+    for window in _WINDOWS:
+        records = runner.run(length * window, acceptance)
+        z, gradients = records.z.reshape(-1, size), records.gradients.reshape(-1, size)
+        frame, z = fit_to_draws(frame, z, gradients)
+        latest = z.reshape(records.z.shape)[:, -1]
+        runner.place(Tuning(frame, float(np.clip(tuned_step_size(runner.chains), 1e-3, 1))), latest)
+    runner.run(length * _LAST_WINDOW, acceptance)
+    tuning = Tuning(frame, tuned_step_size(runner.chains))
+    runner.place(tuning, np.stack([chain.position for chain in runner.chains]))
+    return tuning

@@ -1,0 +1,46 @@
+"""Files that are written whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxbayes.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def writable_path(path: PathLike) -> Path:
+    """Resolve `path`, refusing a place where no file can be put."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+    return target
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch file that takes the place of `path` if the block succeeds."""
+    target = writable_path(path)
+    scratch = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        scratch.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, scratch)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Nothing was changed; free some space or choose another place."
+        ) from error
+    finally:
+        scratch.unlink(missing_ok=True)
