@@ -1,5 +1,6 @@
-"""Files that are written whole or not at all."""
+"""Finding input files, and writing output files whole or not at all."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -10,6 +11,16 @@ from pathlib import Path
 from jaxbayes.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+def matching_files(pattern: PathLike) -> list[Path]:
+    """The path itself if it exists, or else its matches as a glob, in order."""
+    path = Path(pattern).expanduser()
+    # os.path.exists, unlike Path's, takes a name that is too long as absent.
+    found = [str(path)] if os.path.exists(path) else glob.glob(str(path))  # noqa: PTH110, PTH207
+    if not found:
+        raise InputError(f"There is no file {str(pattern)[:300]}. Check the path.")
+    return sorted(map(Path, found))
 
 
 def writable_path(path: PathLike) -> Path:

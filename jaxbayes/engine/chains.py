@@ -15,6 +15,7 @@ from jaxbayes.engine.whitening import Frame
 from jaxbayes.threads import map_on_cores
 
 _BLOCK_SECONDS = 0.5  # how long Ctrl-C and the progress bar may have to wait
+_WORTH_THREADS = 0.002  # seconds of work
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Runner:
         self._keys = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
         self._iteration = 0
         self._block_length = 2
+        self._seconds_per_iteration = 0.0
 
     def place(self, tuning: Tuning, z: np.ndarray | None = None) -> None:
         """Put the chains at `z` in the tuning's frame, or at random points of it."""
@@ -66,7 +68,8 @@ class Runner:
         while iterations:
             count, began = min(iterations, self._block_length), time.perf_counter()
             records = self._advance(program, count, acceptance)
-            fitting = int(count * _BLOCK_SECONDS / (time.perf_counter() - began))
+            self._seconds_per_iteration = (time.perf_counter() - began) / count
+            fitting = int(_BLOCK_SECONDS / self._seconds_per_iteration)
             self._block_length = max(1, min(fitting, 8 * self._block_length, longest_block(size)))
             self._iteration += count
             iterations -= count
@@ -85,10 +88,12 @@ class Runner:
         if self.target.vmapped:
             stacked = Chain(*map(np.stack, zip(*self.chains, strict=True)))
             results = list(zip(*call(stacked), strict=True))
+        elif count * self._seconds_per_iteration < _WORTH_THREADS:
+            results = [call(chain) for chain in self.chains]
         else:
             results = map_on_cores(call, self.chains)
         self.chains = [
-            Chain(*result[:4], *chain[4:])
+            Chain._make([*result[:4], *chain[4:]])
             for chain, result in zip(self.chains, results, strict=True)
         ]
         return np.stack([result[4][:count] for result in results])

@@ -1,8 +1,11 @@
 """What differs between a CPU and an accelerator, and how programs are compiled."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 # Measured on jax 0.10.1 and 0.12.2. Level 1 cuts a third off compiling NUTS and runs as fast.
 # YNNPACK fusions are three times slower than plain loops on cache-sized blocks.
@@ -26,3 +29,20 @@ def compile_program(lowered: Any) -> Any:
             if not any(option in str(error) for option in _CPU_OPTIONS):
                 raise
             return lowered.compile()
+
+
+def compiled_on_demand(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` from NumPy to NumPy in float64, compiled once for each shape, from any thread."""
+    programs: dict[Any, Any] = {}
+    compiling = threading.Lock()
+
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        key = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        with jax.enable_x64(True):
+            with compiling:
+                if key not in programs:
+                    programs[key] = compile_program(jax.jit(function).lower(*arguments))
+            return jax.tree.map(np.asarray, programs[key](*arguments))
+
+    return call

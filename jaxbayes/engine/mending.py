@@ -21,6 +21,7 @@ class Plan:
 _MOST_RETRIES = 3
 _ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
 _MOST_THINNING = 8
+_NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
 
 
 def sample_until_sound(
@@ -33,7 +34,9 @@ def sample_until_sound(
         careful = _more_careful(plan, posterior.diagnostics, runner.count, draws)
         if careful == plan:
             break
-        plan, regions = careful, [Region(t.frame, nearly_normal=False) for t in tunings]
+        plan = careful
+        if plan.warmup_length > 1:
+            regions = [Region(tuning.frame, nearly_normal=False) for tuning in tunings]
         try:
             retried, tunings = _attempt(runner, regions, plan, report, draws)
         except KeyboardInterrupt:
@@ -78,6 +81,8 @@ def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Pl
     slow = found.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or (
         min(found.min_ess_bulk, found.min_ess_tail) < min(LEAST_ESS, chains * draws / 10)
     )
+    if slow and plan == Plan() and not found.divergences and found.max_rhat < _NEAR_MISS:
+        return Plan(thinning=2)
     if found.divergences:
         plan = replace(plan, acceptance=_ACCEPTANCES[_ACCEPTANCES.index(plan.acceptance) + 1])
     if slow:
@@ -86,7 +91,7 @@ def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Pl
 
 
 def _describe(plan: Plan) -> str:
-    changes = ["a longer warm-up"]
+    changes = ["a longer warm-up"] if plan.warmup_length > 1 else []
     if plan.acceptance > Plan.acceptance:
         changes.append(f"smaller steps (acceptance {plan.acceptance})")
     if plan.thinning > 1:

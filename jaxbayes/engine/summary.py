@@ -23,7 +23,9 @@ class Summary(pd.DataFrame):
             ]
             for row in self.head(_MOST_ROWS).to_dict("records")
         ]
-        table = pd.DataFrame(rows, self.index[:_MOST_ROWS], ["mean", "sd", "low", "high", *_FORMATS])
+        table = pd.DataFrame(
+            rows, self.index[:_MOST_ROWS], ["mean", "sd", "low", "high", *_FORMATS]
+        )
         more = f"\n... and {len(self) - len(rows):,} more rows" if len(self) > len(rows) else ""
         return f"{self.heading}\n\n{table.to_string()}{more}"
 

@@ -103,6 +103,7 @@ def log_ratios(density: Density, frame: Frame) -> np.ndarray:
 def _curvature(density: Density, frame: Frame) -> tuple[np.ndarray | None, np.ndarray]:
     """The negative Hessian, if it is wanted and finite, and the size of its diagonal."""
     size = frame.centre.size
+    probes: np.ndarray
     if frame.dense:
         probes = np.eye(size)
     else:

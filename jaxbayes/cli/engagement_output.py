@@ -1,0 +1,51 @@
+"""An engagement fit in words, and as JSON."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from jaxbayes.cli.printing import as_text, records
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxbayes.engagement import Fit
+
+
+def fit_as_text(fit: "Fit", level: float) -> str:
+    parts = [repr(fit.summary(level=level))]
+    if fit.groups:
+        parts.append(comparison_as_text(fit.compare(level=level), level))
+    return "\n\n".join(parts)
+
+
+def fit_as_json(fit: "Fit", level: float) -> dict[str, Any]:
+    return {
+        "users": fit.users,
+        "columns": fit.columns,
+        "anchor": fit.anchor,
+        "groups": fit.groups,
+        "transforms": fit.transforms,
+        "set_aside": fit.set_aside,
+        "notes": [*fit.notes, *fit.posterior.notes],
+        "sampler": fit.posterior.sampler,
+        "diagnostics": {"ok": fit.diagnostics.ok, "verdict": fit.diagnostics.verdict}
+        | asdict(fit.diagnostics),
+        "parameters": fit.summary(level=level).to_dict("index"),
+        "comparison": records(fit.compare(level=level)) if fit.groups else [],
+    }
+
+
+def comparison_as_text(comparison: "pd.DataFrame", level: float) -> str:
+    from jaxbayes.engine.summary import to_precision
+
+    table = comparison.iloc[:, :6].copy()
+    spreads = (table["high"] - table["low"]) / 4
+    for name in ("difference", "low", "high"):
+        table[name] = list(map(to_precision, table[name], spreads))
+    own = comparison.iloc[:, 6:].map(lambda value: f"{value:+.4g}")
+    own.columns = own.columns.str.removesuffix("_difference")
+    own.insert(0, "group", table["group"], allow_duplicates=True)
+    return (
+        f"Difference in engagement, in population sds, with a {100 * level:g}% interval:\n"
+        f"{as_text(table)}\n\nDifference in each column's mean, in its own units:\n{as_text(own)}"
+    )

@@ -1,0 +1,71 @@
+"""The `jaxbayes` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from jaxbayes import __version__
+from jaxbayes.cli import demo, engagement
+from jaxbayes.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.add_typer(engagement.app, name="engagement")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jaxbayes {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast Bayesian fits over very many rows."""
+
+
+def main() -> None:
+    _use_compile_cache()
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="jaxbayes")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        sys.exit("error: out of memory. Use fewer rows, columns or draws.")
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _use_compile_cache() -> None:
+    """JAX runs whatever it finds in its cache, so only a folder private to the user will do."""
+    from platformdirs import user_cache_path
+
+    folder = user_cache_path("jaxbayes")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # jaxlib 0.10 logs a page of false alarms about CPU features on each hit. Real errors raise.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

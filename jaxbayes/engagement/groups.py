@@ -1,0 +1,103 @@
+"""Group labels: found when fitting, and matched again when scoring."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxbayes.checks import listed
+from jaxbayes.errors import InputError
+from jaxbayes.readers.table import Table, loosely
+
+BLANK = "(blank)"
+MOST_GROUPS = 2000
+_FEWEST_FOR_A_MEAN = 3  # a mean of fewer would put a user's own values in the saved fit
+
+
+def find_groups(table: Table, name: str) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The labels in natural order, and each row's index among them."""
+    distinct, codes = table.categories(name)
+    if len(distinct) > MOST_GROUPS:
+        raise InputError(
+            f"{table.source}, column {name!r} has {len(distinct):,} distinct values, and at most "
+            f"{MOST_GROUPS:,} groups can be fitted. Is it an id? Choose a coarser column."
+        )
+    labels = [_label(value) for value in distinct]
+    groups = sorted(set(labels), key=_natural_order)
+    spellings: dict[str, Any] = {}
+    for label in groups:
+        if (other := spellings.setdefault(loosely(label), label)) != label:
+            raise InputError(
+                f"{table.source}, column {name!r} has both {other!r} and {label!r}. "
+                "Spell them alike if they are one group, or rename one if they are two."
+            )
+    if len(groups) < 2:
+        raise InputError(
+            f"{table.source}, column {name!r} holds only the group {listed(groups)}. "
+            "Leave group out, or choose a column that varies."
+        )
+    return tuple(groups), _indices(labels, tuple(groups))[codes]
+
+
+def match_groups(table: Table, name: str, groups: tuple[Any, ...]) -> np.ndarray:
+    """Each row's index among `groups`, or one past the end where its group is not known."""
+    if not table.has(name):
+        return np.full(len(table), len(groups), np.int32)
+    distinct, codes = table.categories(name)
+    labels = [_label(value) for value in distinct]
+    indices = _indices(labels, groups)
+    new = [label for label, i in zip(labels, indices, strict=True) if i == len(groups)]
+    if new := [label for label in new if label != BLANK]:
+        warnings.warn(
+            f"The fit has no group {listed(new)}. Those users are scored as members of the "
+            "whole population.",
+            stacklevel=4,
+        )
+    return indices[codes]
+
+
+def index_of(label: Any, groups: tuple[Any, ...]) -> int:
+    index = int(_indices([_label(label)], groups)[0])
+    if index == len(groups):
+        raise InputError(f"There is no group {label!r}. The groups are {listed(groups)}.")
+    return index
+
+
+def column_means(columns: list[np.ndarray], group: np.ndarray, count: int) -> np.ndarray:
+    """(group, column), over the cells that are not missing."""
+    means = np.full((count, len(columns)), np.nan)
+    for mean, values in zip(means.T, columns, strict=True):
+        seen = ~np.isnan(values)
+        seen_group = group[seen]
+        sizes = np.bincount(seen_group, minlength=count)
+        totals = np.bincount(seen_group, values[seen], count)
+        np.divide(totals, sizes, out=mean, where=sizes >= _FEWEST_FOR_A_MEAN)
+    return means
+
+
+def _label(value: Any) -> Any:
+    """A whole number, a boolean or text, so that a label survives being saved."""
+    if value is None or value != value:
+        return BLANK
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return value if isinstance(value, bool) else int(value)
+    return str(value).strip() or BLANK
+
+
+def _indices(labels: list[Any], groups: tuple[Any, ...]) -> np.ndarray:
+    def key(label: Any) -> str:
+        return re.sub(r"^(-?\d+)\.0$", r"\1", loosely(label))  # 1 is 1.0 in a column with blanks
+
+    index = {key(label): i for i, label in enumerate(groups)}
+    exact = {label: i for i, label in enumerate(groups)}
+    return np.array([exact.get(x, index.get(key(x), len(groups))) for x in labels], np.int32)
+
+
+def _natural_order(label: Any) -> tuple[Any, ...]:
+    """A group named control or baseline first, numbers by size, and blanks last."""
+    text = loosely(label)
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return 1, float(text), text
+    pieces = [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", text))]
+    return 0 if text in ("control", "baseline") else 3 if label == BLANK else 2, pieces, str(label)

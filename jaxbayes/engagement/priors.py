@@ -1,0 +1,155 @@
+"""Default priors on the standardised parameters, and replacements in the user's own units."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbayes.checks import listed, one_of
+from jaxbayes.engagement.design import Design
+from jaxbayes.engagement.likelihood import group_terms, scatter_variance
+from jaxbayes.errors import InputError
+from jaxbayes.readers.table import loosely
+
+LogDensity = Callable[[Any], Any]
+
+PER_COLUMN = ("slope", "intercept", "noise_sd")
+IN_ANCHOR_UNITS = ("slope", "intercept", "mu", "sigma")
+_POSITIVE = ("noise_sd", "sigma")
+_FOLD = 0.05
+
+
+def _normal(x: Any, mean: float, sd: float) -> Any:
+    return -0.5 * ((x - mean) / sd) ** 2
+
+
+def _student_t(x: Any, df: float, centre: float, scale: float) -> Any:
+    return -0.5 * (df + 1) * jnp.log1p(((x - centre) / scale) ** 2 / df)
+
+
+# name: (arguments, whether it needs a positive value, log density up to a constant)
+_FAMILIES: dict[str, tuple[tuple[str, ...], bool, Callable[..., Any]]] = {
+    "flat": ((), False, lambda x: 0.0 * x),
+    "normal": (("mean", "sd"), False, _normal),
+    "student_t": (("df", "centre", "scale"), False, _student_t),
+    "cauchy": (("centre", "scale"), False, lambda x, c, scale: _student_t(x, 1, c, scale)),
+    "halfnormal": (("sd",), True, lambda x, sd: _normal(x, 0, sd)),
+    "halfcauchy": (("scale",), True, lambda x, scale: _student_t(x, 1, 0, scale)),
+    "exponential": (("scale",), True, lambda x, scale: -x / scale),
+    "lognormal": (("mean", "sd"), True, lambda x, m, sd: _normal(jnp.log(x), m, sd) - jnp.log(x)),
+}
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Each replacement is a density and the columns it holds for. It is the engine's log_prior."""
+
+    anchor: int
+    replaced: tuple[tuple[str, tuple[int, ...], LogDensity], ...]
+
+    def __call__(self, params: dict[str, Any], data: dict[str, Any]) -> jax.Array:
+        terms = {
+            "loading": _normal(params["loading"], 0, 1),
+            "centre": _normal(params["centre"], 0, 10),
+            "scatter": _normal(params["scatter"], 0, 1),
+        }
+        if "shift" in params:
+            terms["shift"] = _student_t(params["shift"], 3, 0, 2.5)
+            terms["log_spread"] = _normal(params["log_spread"], 0, 1)
+        for name, columns, density in self.replaced:
+            self._replace(terms, name, np.array(columns), density, params, data)
+        # Only the size of a scatter matters. Leaving it signed removes the edge at 0, and this
+        # factor favours one sign without changing the size's prior, as s(x) + s(-x) = 1.
+        fold = -jnp.logaddexp(0.0, -params["scatter"] / _FOLD)
+        return jnp.concatenate([fold, *terms.values()]).sum()
+
+    def _replace(
+        self,
+        terms: dict[str, Any],
+        name: str,
+        columns: np.ndarray,
+        density: LogDensity,
+        params: dict[str, Any],
+        data: dict[str, Any],
+    ) -> None:
+        """Swap default terms for `density` of the reported value, times its Jacobian."""
+        centre = data["origin"] + data["unit"] * params["centre"]
+        loading = data["unit"] * params["loading"]
+        mu, sigma = centre[self.anchor], jnp.abs(loading[self.anchor])
+        slope = loading / loading[self.anchor]
+        shift, spread = group_terms(params) if "shift" in params else (jnp.zeros(1), jnp.ones(1))
+        density = jax.vmap(density)
+        if name == "slope":
+            term = density(slope[columns]) - jnp.log(sigma)
+            terms["loading"] = terms["loading"].at[columns].set(term)
+        elif name == "intercept":
+            terms["centre"] = (
+                terms["centre"].at[columns].set(density((centre - slope * mu)[columns]))
+            )
+        elif name == "noise_sd":
+            level = data["scatter_map"][columns].argmax(axis=1)
+            noise_sd = data["unit"][columns] * jnp.sqrt(scatter_variance(params, data)[columns])
+            terms["scatter"] = terms["scatter"].at[level].set(density(noise_sd))
+        elif name == "mu":
+            term = density(mu + loading[self.anchor] * shift)
+            terms["centre"] = terms["centre"].at[self.anchor].set(term[0])
+            terms["shift"] = term[1:] + jnp.log(sigma)
+        else:
+            term = density(sigma * spread)
+            terms["loading"] = terms["loading"].at[self.anchor].set(term[0])
+            terms["log_spread"] = term[1:] + jnp.log(sigma * spread[1:])
+
+
+def choose_priors(given: Any, design: Design, anchor: int, scatter_map: np.ndarray) -> Priors:
+    if not isinstance(given, Mapping):
+        raise InputError("priors is not a dict. Write it like {'slope': 'normal(0, 2)'}.")
+    replaced: list[tuple[str, tuple[int, ...], LogDensity]] = []
+    for name, prior in given.items():
+        one_of("A key of priors", name, (*PER_COLUMN, "mu", "sigma"))
+        if name == "noise_sd":
+            # One column for each free level, which under noise="equal" is the first.
+            free = [int(level.argmax()) for level in (scatter_map > 0).T]
+        else:
+            free = [column for column in range(len(design.columns)) if column != anchor]
+        if not free:
+            raise InputError("priors has 'noise_sd', but no noise is estimated here. Leave it out.")
+        if name in PER_COLUMN and isinstance(prior, Mapping):
+            known = {loosely(design.columns[column]): column for column in free}
+            for column, its_prior in prior.items():
+                where = known[one_of(f"A column in priors[{name!r}]", loosely(column), known)]
+                replaced.append((name, (where,), _density(name, its_prior)))
+        else:
+            replaced.append((name, tuple(free), _density(name, prior)))
+    return Priors(anchor, tuple(replaced))
+
+
+def _density(name: str, prior: Any) -> LogDensity:
+    if callable(prior) and not hasattr(prior, "rvs"):
+        return prior
+    usable = {
+        family: f"{family}({', '.join(arguments)})"
+        for family, (arguments, positive, _) in _FAMILIES.items()
+        if name in _POSITIVE or not positive
+    }
+    problem = InputError(
+        f"The prior for {name} is {prior!r}. Give a JAX function for its log density, or one of "
+        f"{listed(usable.values())}, with positive scales."
+    )
+    match = re.fullmatch(r"(\w+) *(?:\((.*)\))?", loosely(prior))
+    if not match or match[1] not in usable:
+        raise problem
+    arguments, _, density = _FAMILIES[match[1]]
+    try:
+        values = dict(
+            zip(arguments, map(float, filter(None, (match[2] or "").split(","))), strict=True)
+        )
+    except ValueError:
+        raise problem from None
+    scales = [value for key, value in values.items() if key not in ("mean", "centre")]
+    if not np.isfinite([*values.values()]).all() or min(scales, default=1) <= 0:
+        raise problem
+    return lambda x: density(x, *values.values())

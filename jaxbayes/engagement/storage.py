@@ -1,0 +1,150 @@
+"""The fit file: a zip of one JSON header and plain NumPy arrays. See docs/fit-files.md."""
+
+import io
+import json
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxbayes import __version__
+from jaxbayes.engagement.design import Design, KnownNoise
+from jaxbayes.engagement.transforms import Transform
+from jaxbayes.engine.diagnostics import MEASURES
+from jaxbayes.engine.posterior import Posterior
+from jaxbayes.errors import InputError
+from jaxbayes.files import PathLike, replacing
+
+FORMAT = "jaxbayes engagement fit"
+VERSION = 1
+_HEADER = "header.json"
+
+
+def write(path: PathLike, fit: dict[str, Any]) -> None:
+    design, posterior = fit["design"], fit["posterior"]
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "columns": design.columns,
+        "id": design.id,
+        "group": design.group,
+        "groups": design.groups,
+        "known": asdict(design.known),
+        "transforms": [[name, t.kind, t.reason] for name, t in design.transforms.items()],
+        "anchor": fit["anchor"],
+        "set_aside": fit["set_aside"],
+        "remarks": fit["remarks"],
+        "parameters": list(posterior),
+        "stats": list(posterior.stats),
+        "sampler": posterior.sampler,
+        "notes": posterior.notes,
+        "interrupted": posterior.interrupted,
+        "dims": posterior.dims,
+    }
+    arrays = {"origin": design.origin, "unit": design.unit}
+    arrays |= {"counts": fit["counts"], "means": fit["means"]}
+    arrays |= {f"knots/{i}": t.knots for i, t in enumerate(design.transforms.values())}
+    for part in ("draws", "stats", "measures"):
+        arrays |= {f"{part}/{name}": values for name, values in getattr(posterior, part).items()}
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values, allow_pickle=False)
+
+
+def read(path: PathLike) -> dict[str, Any]:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"There is no fit file {path}. Check the path.")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # Members are stored uncompressed, so none can be larger than the file.
+            if sum(member.file_size for member in archive.infolist()) > file.stat().st_size:
+                raise ValueError("it is compressed")
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] != FORMAT:
+                raise ValueError("it holds something else")
+            if header["version"] > VERSION:
+                raise InputError(
+                    f"{path} is in format {header['version']}, and this jaxbayes reads up to "
+                    f"format {VERSION}. Upgrade jaxbayes to open it."
+                )
+            return _checked(_assemble(header, archive))
+    except InputError:
+        raise
+    except Exception as error:  # damage can surface as almost any kind of exception
+        raise InputError(
+            f"{path} is damaged or is not a jaxbayes fit ({error}). "
+            "Restore it from a copy, or fit and save again."
+        ) from error
+
+
+def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any]:
+    def array(name: str) -> np.ndarray:
+        # Reading the member whole is what verifies its checksum.
+        values = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+        if values.dtype.kind not in "bif":
+            raise ValueError(f"{name} is not numeric")
+        return values
+
+    def arrays(part: str, names: list[str]) -> dict[str, np.ndarray]:
+        return {name: array(f"{part}/{name}") for name in names}
+
+    known = header["known"]
+    design = Design(
+        columns=tuple(header["columns"]),
+        id=header["id"],
+        group=header["group"],
+        groups=tuple(header["groups"]),
+        known=KnownNoise(known["errors"], [*map(tuple, known["correlations"])], known["matrix"]),
+        transforms={
+            name: Transform(kind, reason, array(f"knots/{i}"))
+            for i, (name, kind, reason) in enumerate(header["transforms"])
+        },
+        origin=array("origin"),
+        unit=array("unit"),
+    )
+    posterior = Posterior(
+        draws=arrays("draws", header["parameters"]),
+        stats=arrays("stats", header["stats"]),
+        measures=arrays("measures", header["parameters"]),
+        sampler=header["sampler"],
+        notes=tuple(header["notes"]),
+        interrupted=header["interrupted"],
+        dims=header["dims"],
+        coords={"column": header["columns"], "group": header["groups"]},
+    )
+    return {
+        "design": design,
+        "posterior": posterior,
+        "anchor": header["anchor"],
+        "counts": array("counts"),
+        "means": array("means"),
+        "set_aside": dict(header["set_aside"]),
+        "remarks": tuple(header["remarks"]),
+    }
+
+
+def _checked(fit: dict[str, Any]) -> dict[str, Any]:
+    design, posterior = fit["design"], fit["posterior"]
+    run, size, groups = posterior.stats["lp"].shape, len(design.columns), len(design.groups)
+    shapes = dict.fromkeys(("slope", "intercept", "noise_sd", "loading"), (*run, size))
+    shapes |= dict.fromkeys(("mu", "sigma"), (*run, groups) if groups else run)
+    agree = [
+        {name: values.shape for name, values in posterior.items()} == shapes,
+        all(
+            posterior.measures[n].shape == (posterior[n][0, 0].size, len(MEASURES)) for n in shapes
+        ),
+        all(values.shape == run for values in posterior.stats.values()),
+        design.origin.shape == design.unit.shape == (size,),
+        fit["counts"].shape == (max(groups, 1),) and fit["means"].shape == (groups, size),
+        {fit["anchor"], *design.transforms, *design.known.errors} <= {*design.columns},
+        all(t.kind in ("rank", "log1p") and len(t.knots) == 2 for t in design.transforms.values()),
+    ]
+    if not all(agree):
+        raise ValueError("its parts do not agree")
+    return fit

@@ -1,0 +1,87 @@
+"""Numbers written as text: blanks, booleans, decimal commas and thousands separators."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_BLANKS = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n"])
+_WORDS, _WORD_VALUES = pa.array(["true", "false", "yes", "no"]), pa.array(["1", "0", "1", "0"])
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class Unreadable(Exception):
+    def __init__(self, row: int, reason: str) -> None:
+        self.row, self.reason = row, reason
+
+
+def parse(text: pa.ChunkedArray, mark_elsewhere: Callable[[], str | None]) -> pa.ChunkedArray:
+    """Floats, null where blank. Other columns settle a column that reads two ways, like 1,234."""
+    if _fits(_tidy(text.drop_null()[:200]), ".") and not _reads_both_ways(text[:200]):
+        try:
+            return pc.cast(text, pa.float64())
+        except pa.ArrowInvalid:
+            pass  # further down there is padding, a word or a separator
+    text = _tidy(text)
+    marks = [mark for mark in _OTHER_MARK if _fits(text, mark)]
+    if not marks:
+        matches = max((_matches(text, m) for m in _OTHER_MARK), key=lambda m: pc.sum(m).as_py())
+        raise Unreadable(
+            pc.index(matches, False).as_py(),
+            "is not a number like the others. Correct it, or leave the cell blank.",
+        )
+    mark = marks[0] if len(marks) == 1 else _settle(text, mark_elsewhere)
+    plain = pc.replace_substring(pc.replace_substring(text, _OTHER_MARK[mark], ""), mark, ".")
+    return pc.cast(plain, pa.float64())
+
+
+def mostly_numbers(text: pa.ChunkedArray) -> bool:
+    text = _tidy(text)
+    share = pc.mean(pc.or_(_matches(text, "."), _matches(text, ","))).as_py()
+    return share is None or share > 0.5
+
+
+def decimal_mark(columns: list[pa.ChunkedArray]) -> str | None:
+    """The mark used by the columns that can be read only one way, if they agree."""
+    fitting = [[mark for mark in _OTHER_MARK if _fits(text, mark)] for text in map(_tidy, columns)]
+    certain = {marks[0] for marks in fitting if len(marks) == 1}
+    return certain.pop() if len(certain) == 1 else None
+
+
+def _settle(text: pa.ChunkedArray, mark_elsewhere: Callable[[], str | None]) -> str:
+    marked = pc.match_substring_regex(text, "[.,]")
+    if not pc.any(marked).as_py():
+        return "."
+    if mark := mark_elsewhere():
+        return mark
+    # Three decimals on every value is ordinary; on all but the small ones, it looks like thousands.
+    if pc.all(pc.match_substring(text, ".")).as_py():
+        return "."
+    raise Unreadable(
+        pc.index(marked, True).as_py(),
+        "could hold a decimal mark or a thousands separator. "
+        "Save the file without thousands separators and with a decimal point.",
+    )
+
+
+def _reads_both_ways(text: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring(text, ".")).as_py()) and _fits(_tidy(text), ",")
+
+
+def _fits(text: pa.ChunkedArray, mark: str) -> bool:
+    return pc.all(_matches(text, mark)).as_py() is not False
+
+
+def _matches(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER_MARK[mark]}]\d{{3}})+)"
+    number = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
+    return pc.match_substring_regex(text, rf"^[+-]?({number}|inf|infinity)$")
+
+
+def _tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(text)).cast(pa.string())
+    if pc.any(pc.match_substring_regex(text, r"[^\d.,e+-]")).as_py():
+        text = pc.coalesce(_WORD_VALUES.take(pc.index_in(text, _WORDS)), text)
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        text = pc.replace_substring_regex(text, r"[\p{Zs}'\x{2019}](\d{3})\b", r"\1")
+    return pc.if_else(pc.is_in(text, _BLANKS), None, text)

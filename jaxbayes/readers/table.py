@@ -1,0 +1,130 @@
+"""A table from any source, with errors that name the file, column and row."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxbayes.checks import listed
+from jaxbayes.errors import InputError
+from jaxbayes.readers import numbers
+
+_SAMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Table:
+    names: tuple[str, ...]
+    load: Callable[[int], pa.ChunkedArray]  # by position, and only when a column is needed
+    parts: tuple[tuple[str, int], ...]  # each file, or "the data", and its number of rows
+    index: Any = None  # a pandas index, handed back with results so that they line up
+
+    def __len__(self) -> int:
+        return sum(rows for _, rows in self.parts)
+
+    @property
+    def source(self) -> str:
+        return self.parts[0][0]
+
+    def place(self, name: str | None, row: int) -> str:
+        """Where a cell is. Rows count from 1, below the header."""
+        for source, rows in self.parts:  # noqa: B007
+            if row < rows:
+                break
+            row -= rows
+        return f"{source}, {'' if name is None else f'column {name!r}, '}row {row + 1}"
+
+    def has(self, name: object) -> bool:
+        return bool(self._matches(name))
+
+    def find(self, name: object) -> str:
+        """The table's own spelling of a column name."""
+        matches = self._matches(name)
+        if len(matches) > 1:
+            raise InputError(
+                f"{self.source} has {len(matches)} columns named {name!r}. Rename all but one."
+            )
+        if not matches:
+            close = difflib.get_close_matches(str(name), self.names, n=1)
+            hint = f"Did you mean {close[0]!r}? " if close else ""
+            raise InputError(
+                f"{self.source} has no column {name!r}. {hint}Its columns are {listed(self.names)}."
+            )
+        return matches[0]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.load(self.names.index(self.find(name)))
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether most of a column is numbers; `numbers` names any cell that is not."""
+        column = _decoded(self.column(name))
+        if _is_text(column):
+            return numbers.mostly_numbers(column.drop_null()[:_SAMPLE_ROWS])
+        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
+        return pa.types.is_decimal(column.type) or any(kind(column.type) for kind in kinds)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as float64, NaN where a cell is blank."""
+        column = _decoded(self.column(name))
+        if _is_text(column):
+            try:
+                column = numbers.parse(column, lambda: self._decimal_mark)
+            except numbers.Unreadable as cell:
+                text = column[cell.row].as_py()[:60]
+                raise InputError(f"{self.place(name, cell.row)}: {text!r} {cell.reason}") from None
+        elif not self.holds_numbers(name):
+            raise InputError(
+                f"{self.source}, column {name!r} holds {column.type}, not numbers. "
+                "Turn it into numbers, or leave it out."
+            )
+        values = pc.cast(column, pa.float64(), safe=False).to_numpy()
+        if (infinite := np.isinf(values)).any():
+            raise InputError(
+                f"{self.place(name, int(infinite.argmax()))}: the value is infinite. "
+                "Correct it, or leave the cell blank."
+            )
+        return values
+
+    def as_written(self, name: str) -> Any:
+        """A column for a frame. Whole numbers with blanks among them do not turn into floats."""
+        column = _decoded(self.column(name))
+        exact = pa.types.is_integer(column.type) and column.null_count > 0
+        return column.to_pandas(integer_object_nulls=exact).array
+
+    def categories(self, name: str) -> tuple[list[Any], np.ndarray]:
+        """A column's distinct values, None among them if a cell is null, and each row's index."""
+        column = _decoded(self.column(name))
+        if pa.types.is_nested(column.type):
+            raise InputError(f"{self.source}, column {name!r} holds {column.type}, not labels.")
+        distinct = pc.unique(column)
+        return distinct.to_pylist(), pc.index_in(column, distinct, skip_nulls=False).to_numpy()
+
+    def _matches(self, name: object) -> Sequence[str]:
+        exact = [own for own in self.names if own == str(name)]
+        return exact or [own for own in self.names if loosely(own) == loosely(name)]
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        columns = (_decoded(self.load(i)[:_SAMPLE_ROWS]) for i in range(len(self.names)))
+        return numbers.decimal_mark([column for column in columns if _is_text(column)])
+
+
+def loosely(name: object) -> str:
+    """The form in which names and labels are compared: case and padding do not count."""
+    return str(name).strip().casefold()
+
+
+def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        chunks = [_decoded(pa.chunked_array([c.dictionary])).take(c.indices) for c in column.chunks]
+        return pa.chunked_array([part for chunk in chunks for part in chunk.chunks] or [[]])
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
