@@ -2,17 +2,26 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
-# Measured on jax 0.10.1 and 0.12.2. Level 1 cuts a third off compiling NUTS and runs as fast.
-# YNNPACK fusions are three times slower than plain loops on cache-sized blocks.
-_CPU_OPTIONS = {
+Effort = Literal["least", "light", "full"]
+
+# Measured on jax 0.10.1 and 0.12.2. Level 1 cuts a third off compiling NUTS and runs as fast as
+# the default. YNNPACK fusions are three times slower than plain loops on cache-sized blocks.
+# Without the fusion emitters, 0.10.1 compiles a third faster, and sums rows half as fast.
+_FULL = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
+}
+_LIGHT = _FULL | {"xla_cpu_use_fusion_emitters": False}
+_CPU_OPTIONS = {
+    "full": _FULL,
+    "light": _LIGHT,
+    "least": _LIGHT | {"xla_backend_optimization_level": 0},
 }
 
 
@@ -20,15 +29,19 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def compile_program(lowered: Any) -> Any:
-    with jax.enable_x64(True):
+def compile_program(lowered: Any, effort: Effort = "full") -> Any:
+    """Less effort suits a program that takes longer to compile than it will ever run."""
+    options = _CPU_OPTIONS[effort]
+    while True:
         try:
-            return lowered.compile(None if on_accelerator() else _CPU_OPTIONS)
+            with jax.enable_x64(True):
+                return lowered.compile(None if on_accelerator() else options)
         except jax.errors.JaxRuntimeError as error:
-            # XLA retires options between releases, and they only tune speed.
-            if not any(option in str(error) for option in _CPU_OPTIONS):
+            # Each release of XLA knows only some of the options, and they only tune speed.
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
                 raise
-            return lowered.compile()
+            options = known
 
 
 def compiled_on_demand(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -28,7 +28,8 @@ def sample_until_sound(
     runner: Runner, regions: list[Region], report: Report, draws: int
 ) -> Posterior:
     import_module("arviz_stats.base")  # a slow import, hidden behind the compiling of NUTS
-    plan = Plan()
+    # A second transition a draw adds a third to the tail ESS, and here costs next to nothing.
+    plan = Plan(thinning=2 if runner.target.cheap else 1)
     posterior, tunings = _attempt(runner, regions, plan, report, draws)
     for _ in range(_MOST_RETRIES):
         careful = _more_careful(plan, posterior.diagnostics, runner.count, draws)
@@ -81,8 +82,9 @@ def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Pl
     slow = found.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or (
         min(found.min_ess_bulk, found.min_ess_tail) < min(LEAST_ESS, chains * draws / 10)
     )
-    if slow and plan == Plan() and not found.divergences and found.max_rhat < _NEAR_MISS:
-        return Plan(thinning=2)
+    near_miss = slow and not found.divergences and found.max_rhat < _NEAR_MISS
+    if near_miss and plan.warmup_length == 1 and plan.thinning <= 2:
+        return replace(plan, thinning=plan.thinning + 2)
     if found.divergences:
         plan = replace(plan, acceptance=_ACCEPTANCES[_ACCEPTANCES.index(plan.acceptance) + 1])
     if slow:

@@ -96,4 +96,5 @@ def _lbfgs(size: int) -> tuple[Callable[..., Any], Any]:
     optimiser, vector = optax.scale_by_lbfgs(), np.zeros(size)
     shapes = jax.eval_shape(optimiser.init, vector)
     blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    return devices.compile_program(jax.jit(optimiser.update).lower(vector, blank, vector)), blank
+    lowered = jax.jit(optimiser.update).lower(vector, blank, vector)
+    return devices.compile_program(lowered, "least"), blank

@@ -13,6 +13,7 @@ import numpy as np
 from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
 from blackjax.mcmc import hmc, nuts
 
+from jaxbayes.engine.splitmix import key_from
 from jaxbayes.engine.state import STATS, Chain, longest_block
 
 
@@ -45,7 +46,7 @@ def _block(
     density = _whitened(gradient, chain, arguments)
     kernel = nuts.build_kernel()
     _, adapt, _ = dual_averaging_adaptation(acceptance)
-    key = jax.random.wrap_key_data(chain.key, impl="threefry2x32")
+    key = key_from(chain.key)
 
     def transition(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, stepping, records = carry

@@ -53,8 +53,7 @@ def sample(
         run = _Run(init, bounds, derived, chains, draws, seed, progress)
         data = as_data(data)
         model = Model(run.layout, trace("logdensity", logdensity, run.params, data=data))
-        values = sum(leaf.size for leaf in jax.tree.leaves(data))
-        return run.finish(Target(model, (data, None), values=values, chains=run.chains))
+        return run.finish(Target(model, (data, None), rows=0, chains=run.chains))
 
 
 def sample_rows(
@@ -96,9 +95,8 @@ def sample_rows(
             trace("log_prior", log_prior or (lambda *_: 0.0), run.params, data=data),
             trace("row_logdensity", row_logdensity, run.params, row, data=data),
         )
-        values = sum(column.size for column in columns.values())
         arguments = data, to_blocks(columns, weights, model)
-        return run.finish(Target(model, arguments, values=values, chains=run.chains), columns)
+        return run.finish(Target(model, arguments, rows=len(weights), chains=run.chains), columns)
 
 
 class _Run:

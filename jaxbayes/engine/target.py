@@ -16,6 +16,8 @@ from jaxbayes.engine.tracing import Traced
 
 Arguments = tuple[Any, Blocks | None]
 
+_CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
+
 
 @dataclass(frozen=True)
 class Model:
@@ -43,16 +45,18 @@ class Model:
 class Target:
     """A model with its data on the device. Calling it gives the log density and its gradient."""
 
-    def __init__(self, model: Model, arguments: Arguments, *, values: int, chains: int) -> None:
+    def __init__(self, model: Model, arguments: Arguments, *, rows: int, chains: int) -> None:
         self.size = model.layout.size
-        # A dense whitening costs size^2 a step: worth it unless that outweighs the data.
-        self.dense = self.size <= 128 or self.size**2 <= min(10 * values, 1024**2)
+        work = model.density.work + (rows * model.row_density.work if model.row_density else 0)
+        self.cheap = work < _CHEAP_WORK
+        # A dense whitening costs size^2 a step: worth it unless that outweighs the density.
+        self.dense = self.size <= 128 or self.size**2 <= min(work, 1024**2)
         self.vmapped = devices.on_accelerator()
         self.arguments = jax.device_put(arguments, may_alias=True)
         leaves, structure = jax.tree.flatten(self.arguments)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         self._gradient, self._nuts = _programs(
-            model, structure, shapes, self.dense, chains if self.vmapped else None
+            model, structure, shapes, self.dense, self.cheap, chains if self.vmapped else None
         )
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
@@ -71,7 +75,12 @@ class Target:
 
 @lru_cache(maxsize=32)
 def _programs(
-    model: Model, structure: Any, shapes: tuple[Any, ...], dense: bool, chains: int | None
+    model: Model,
+    structure: Any,
+    shapes: tuple[Any, ...],
+    dense: bool,
+    cheap: bool,
+    chains: int | None,
 ) -> tuple[Callable[..., Any], Future[Callable[..., Any]]]:
     from jaxbayes.engine import nuts  # importing BlackJAX starts the backend
 
@@ -81,7 +90,10 @@ def _programs(
     # NUTS takes longest to compile, so it does that in the background while the mode is found.
     compiler = ThreadPoolExecutor(1)
     block = compiler.submit(
-        devices.compile_program, nuts.lower(gradient, arguments, size, dense, chains)
+        devices.compile_program,
+        nuts.lower(gradient, arguments, size, dense, chains),
+        "light" if cheap else "full",
     )
     compiler.shutdown(wait=False)
-    return devices.compile_program(gradient.lower(np.zeros(size), arguments)), block
+    lowered = gradient.lower(np.zeros(size), arguments)
+    return devices.compile_program(lowered, "least" if cheap else "full"), block

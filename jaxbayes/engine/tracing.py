@@ -5,6 +5,7 @@ reads has changed, and would compile every fresh lambda again. The trace has nei
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ from jaxbayes.errors import InputError
 class Traced:
     fingerprint: bytes
     jaxpr: Any = field(compare=False, repr=False)
+    work: float = field(compare=False)  # roughly, the arithmetic operations in one call
 
     def __call__(self, *arguments: Any) -> jax.Array:
         return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))[0]
@@ -48,7 +50,7 @@ def trace(name: str, function: Callable[..., Any], *arguments: Any, data: Any) -
         if jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
             constant = jax.random.key_data(constant)
         digest.update(np.asarray(constant).tobytes())
-    return Traced(digest.digest(), jaxpr)
+    return Traced(digest.digest(), jaxpr, _work(jaxpr))
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:
@@ -56,7 +58,22 @@ def _constants(jaxpr: Any) -> Iterator[Any]:
     yield from getattr(jaxpr, "consts", ())
     for equation in jaxpr.eqns:
         yield from (atom.val for atom in equation.invars if isinstance(atom, Literal))
-        for setting in equation.params.values():
-            for inner in setting if isinstance(setting, tuple) else (setting,):
-                if hasattr(inner, "eqns"):
-                    yield from _constants(inner)
+        for inner in _nested(equation):
+            yield from _constants(inner)
+
+
+def _work(jaxpr: Any) -> float:
+    total = 0.0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "while" or "callback" in equation.params:
+            return math.inf
+        inside = sum(map(_work, _nested(equation))) * equation.params.get("length", 1)
+        atoms = (*equation.invars, *equation.outvars)
+        total += inside or max((getattr(atom.aval, "size", 1) for atom in atoms), default=0)
+    return total
+
+
+def _nested(equation: Any) -> Iterator[Any]:
+    for setting in equation.params.values():
+        settings = setting if isinstance(setting, tuple) else (setting,)
+        yield from (inner for inner in settings if hasattr(inner, "eqns"))
