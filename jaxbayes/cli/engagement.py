@@ -112,9 +112,17 @@ def score(
 ) -> None:
     """Score users with a saved fit. Prints CSV unless told otherwise."""
     check_outputs([scores], [saved, data])
+    from jaxbayes.readers.sources import read_table
     from jaxbayes.report.tables import print_csv, write_table
 
-    frame = _load(saved).score(data, level=level)
+    result, table = _load(saved), read_table(data)
+    frame = result.score(table, level=level)
+    for name, effect in (
+        (result.design.id, "the scores have no ids"),
+        (result.design.group, "users are scored as members of the whole population"),
+    ):
+        if name is not None and not table.has(name):
+            warnings.warn(f"{data} has no column {name!r}, so {effect}.", stacklevel=1)
     if scores:
         write_table(frame, scores)
         print(f"Wrote {len(frame):,} scores to {scores}.", file=sys.stderr)

@@ -20,7 +20,7 @@ class Plan:
 
 _MOST_RETRIES = 3
 _ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
-_MOST_THINNING = 8
+_MOST_THINNING = 9
 _NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
 
 
@@ -28,8 +28,8 @@ def sample_until_sound(
     runner: Runner, regions: list[Region], report: Report, draws: int
 ) -> Posterior:
     import_module("arviz_stats.base")  # a slow import, hidden behind the compiling of NUTS
-    # A second transition a draw adds a third to the tail ESS, and here costs next to nothing.
-    plan = Plan(thinning=2 if runner.target.cheap else 1)
+    # Three transitions a draw add a third to the tail ESS, and here cost next to nothing.
+    plan = Plan(thinning=3 if runner.target.cheap else 1)
     posterior, tunings = _attempt(runner, regions, plan, report, draws)
     for _ in range(_MOST_RETRIES):
         careful = _more_careful(plan, posterior.diagnostics, runner.count, draws)
@@ -83,8 +83,8 @@ def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Pl
         min(found.min_ess_bulk, found.min_ess_tail) < min(LEAST_ESS, chains * draws / 10)
     )
     near_miss = slow and not found.divergences and found.max_rhat < _NEAR_MISS
-    if near_miss and plan.warmup_length == 1 and plan.thinning <= 2:
-        return replace(plan, thinning=plan.thinning + 2)
+    if near_miss and plan.warmup_length == 1 and plan.thinning <= 3:
+        return replace(plan, thinning=2 * plan.thinning + 1)
     if found.divergences:
         plan = replace(plan, acceptance=_ACCEPTANCES[_ACCEPTANCES.index(plan.acceptance) + 1])
     if slow:

@@ -15,7 +15,7 @@ from jaxbayes.engine.mending import sample_until_sound
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.rows import to_blocks
-from jaxbayes.engine.search import find_regions, jittered
+from jaxbayes.engine.search import find_regions
 from jaxbayes.engine.target import Model, Target
 from jaxbayes.engine.tracing import trace
 from jaxbayes.errors import ConvergenceWarning, InputError
@@ -120,8 +120,6 @@ class _Run:
         most_draws = MOST_KEPT_VALUES // (self.chains * (self.layout.size + 10))
         self.draws = whole_number("draws", draws, least=1, most=most_draws)
         self.starts = [self.layout.pack(start) for start in inits]
-        if len(inits) == 1:
-            self.starts += jittered(self.starts[0], self.rng)
         self.params = self.layout.unpack(self.starts[0])[0]
 
     def finish(self, target: Target, columns: dict[str, np.ndarray] | None = None) -> Posterior:
@@ -129,7 +127,7 @@ class _Run:
             raise InputError(_bad_start(target.raw_value(self.starts[0]), columns or {}))
         # Searches overflow as a matter of course, and treat that as leaving the support.
         with np.errstate(all="ignore"), Progress(self.progress) as progress:
-            regions = find_regions(target, self.starts, self.report, target.dense)
+            regions = find_regions(target, self.starts, self.report, target.dense, self.rng)
             runner = Runner(target, self.chains, self.rng, progress)
             posterior = sample_until_sound(runner, regions, self.report, self.draws)
         if not posterior.diagnostics.ok:
@@ -143,7 +141,7 @@ class _Run:
             np.shape(values)[:2] == positions.shape[:2] for values in reported.values()
         ):
             raise InputError("derived must return a dict of arrays of shape (chain, draw, ...).")
-        return {name: np.array(values) for name, values in reported.items()}
+        return {name: np.array(values, order="C") for name, values in reported.items()}
 
 
 def _bad_start(value: float, columns: dict[str, np.ndarray]) -> str:

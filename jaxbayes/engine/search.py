@@ -24,20 +24,17 @@ class Region:
     nearly_normal: bool
 
 
-def jittered(start: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Further starts around `start`, in opposite pairs so that both sides are tried."""
-    shifts = rng.uniform(1, 2, (3, start.size)) * rng.choice([-1, 1], (3, start.size))
-    shifts *= np.array([[1.0], [1.0], [4.0]]) * np.maximum(1, np.abs(start))
-    return [*(start + shifts), *(start - shifts)]
-
-
 def find_regions(
-    density: Density, starts: list[np.ndarray], report: Report, dense: bool
+    density: Density,
+    starts: list[np.ndarray],
+    report: Report,
+    dense: bool,
+    rng: np.random.Generator,
 ) -> list[Region]:
     """One region for each mode that holds a share of the mass, the heaviest first."""
     path, _ = climb(density, Frame.unit(starts[0], dense))
     modes = [settle(density, Frame.unit(path[-1], dense))]
-    for start in starts[1:]:
+    for start in starts[1:] or _around(starts[0], modes[0].frame.centre, rng):
         if np.isfinite(density(start)[0]):
             modes += _new_mode(density, start, modes, report)
     modes.sort(key=lambda mode: (mode.reached, mode.log_mass), reverse=True)
@@ -54,6 +51,13 @@ def find_regions(
         Region(mode.frame, bool(np.std(log_ratios(density, mode.frame)) < _NEARLY_NORMAL))
         for mode in [best, *rivals][:_MOST_MODES]
     ]
+
+
+def _around(start: np.ndarray, mode: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Further starts: opposite pairs near and far, and the mode's mirror image in the start."""
+    shifts = rng.uniform(1, 2, (3, start.size)) * rng.choice([-1, 1], (3, start.size))
+    shifts *= np.array([[1.0], [3.0], [9.0]]) * np.maximum(1, np.abs(start))
+    return [*(start + shifts), *(start - shifts), 2 * start - mode]
 
 
 def _new_mode(density: Density, start: np.ndarray, known: list[Mode], report: Report) -> list[Mode]:

@@ -28,9 +28,9 @@ def output(state: Any, index: Any) -> Any:
     return z ^ (z >> np.uint64(31))
 
 
-def _outputs(words: jax.Array, index: jax.Array) -> jax.Array:
+def _outputs(words: jax.Array, index: Any) -> jax.Array:
     state = jax.lax.bitcast_convert_type(words, np.uint64)
-    return output(state, index.astype(np.uint64))
+    return output(state, jnp.asarray(index, np.uint64))
 
 
 def _first(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:

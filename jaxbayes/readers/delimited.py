@@ -1,8 +1,11 @@
 """CSV and its relatives, every cell as text so that ids stay as they were written."""
 
 import glob
+import re
 from functools import reduce
+from itertools import pairwise
 from pathlib import Path
+from statistics import multimode
 
 import duckdb
 import pyarrow as pa
@@ -12,18 +15,43 @@ from jaxbayes.errors import InputError
 from jaxbayes.readers.numbers import mostly_numbers
 
 _HEADER_WITHIN = 30  # rows
+_TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 
 def read_delimited(path: Path) -> pa.Table:
     """DuckDB finds the separator and the quoting; the header and the empty rows are left to us."""
+    cells = _read_cells(path)
+    top = [list(row.values()) for row in cells.slice(0, _HEADER_WITHIN).to_pylist()]
+    index = _header_row(path, [[cell.strip() for cell in row if cell is not None] for row in top])
+    header, body = top[index], cells.slice(index + 1)
+    filled = pa.table([_is_filled(column) for column in body.columns], body.column_names)
+    if not pc.all(keep := reduce(pc.or_, filled.columns)).as_py():
+        body, filled = body.filter(keep), filled.filter(keep)
+    names, columns = [], []
+    for name, column, has_text in zip(header, body.columns, filled.columns, strict=True):
+        if name is None:
+            _refuse_ragged(path, has_text, "more")
+        elif name.strip() or pc.any(has_text).as_py():
+            _refuse_ragged(path, column.is_null(), "fewer")
+            names.append(name.strip())
+            whole = pc.all(has_text).as_py()
+            columns.append(column if whole else pc.if_else(has_text, column, None))
+    table = pa.table(columns, names)
+    _refuse_totals(path, table)
+    return table
+
+
+def _read_cells(path: Path) -> pa.Table:
+    """An empty cell is "", and null is a cell that its row stops short of."""
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            cells = connection.read_csv(
+            return connection.read_csv(
                 glob.escape(str(path.resolve())),
                 header=False,
                 all_varchar=True,
                 null_padding=True,
-                skiprows=0,
+                na_values=["\x01"],
+                parallel=False,  # which cannot pad rows that have quoted line breaks
                 comment="",
                 hive_partitioning=False,
             ).to_arrow_table()
@@ -31,32 +59,44 @@ def read_delimited(path: Path) -> pa.Table:
         raise InputError(
             f"Cannot read {path} as CSV. Save it as UTF-8 CSV or as Parquet. {_cause(error)}"
         ) from None
-    top = [[(cell or "").strip() for cell in row.values()] for row in _top_rows(cells)]
-    header = _header_row(path, top)
-    body = cells.slice(header + 1).rename_columns(top[header])
-    filled = [pc.not_equal(pc.utf8_trim_whitespace(column), "") for column in body.columns]
-    used = [i for i, name in enumerate(top[header]) if name or pc.any(filled[i]).as_py()]
-    keep = pc.fill_null(reduce(pc.or_kleene, filled), False)
-    body = body.select(used)
-    return body if pc.all(keep).as_py() else body.filter(keep)
 
 
-def _top_rows(cells: pa.Table) -> list[dict[str, str | None]]:
-    return list(cells.slice(0, _HEADER_WITHIN).to_pylist())
+def _is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    blank = pc.or_(pc.equal(column, ""), pc.ascii_is_space(column))
+    return pc.invert(pc.fill_null(blank, True))
+
+
+def _refuse_ragged(path: Path, ragged: pa.ChunkedArray, comparison: str) -> None:
+    if (row := pc.index(ragged, True).as_py()) >= 0:
+        raise InputError(
+            f"{path}, row {row + 1} has {comparison} cells than the header. Give each row a cell "
+            "for every column, quote text that holds the separator, and remove any footer."
+        )
+
+
+def _refuse_totals(path: Path, table: pa.Table) -> None:
+    for column in table.columns if table.num_rows else ():
+        last = column[-1].as_py() or ""
+        if _TOTAL.fullmatch(last.strip()) and pc.sum(pc.equal(column, last)).as_py() == 1:
+            raise InputError(f"{path} ends in a row marked {last!r}. Remove that row of totals.")
 
 
 def _header_row(path: Path, top: list[list[str]]) -> int:
     """The first row that is about as full as any. Emptier rows above it are titles."""
-    counts = [sum(map(bool, row)) for row in top]
-    if not any(counts):
-        raise InputError(f"{path} is empty. Give a file with a header and a row for each user.")
+    rows = [row for row in top if any(row)]
+    if not rows:
+        raise InputError(f"{path} is empty. Give a file with a header and rows below it.")
+    usual_length = max(multimode(map(len, rows)))
+    fullest = max(sum(map(bool, row)) for row in rows if len(row) <= usual_length)
     # A saved index leaves the first name blank, which still makes a header.
-    widths = [n + (n > 1 and not row[0]) for n, row in zip(counts, top, strict=True)]
-    index = next(i for i, width in enumerate(widths) if width >= max(counts) - max(counts) // 5)
+    filled = [sum(map(bool, row)) for row in top]
+    counts = [n + (n > 1 and not row[0]) for n, row in zip(filled, top, strict=True)]
+    index = next(i for i, count in enumerate(counts) if count >= 0.8 * fullest)
     names = [name for name in top[index] if name]
-    counting = names == [str(i) for i in range(len(names))]
-    if not counting and all(mostly_numbers(pa.chunked_array([[name]])) for name in names):
-        raise InputError(f"{path} has no header. Put a row of column names above the numbers.")
+    numbered = [int(name) for name in names if name.isdecimal()]  # years, or positions
+    in_sequence = len(numbered) > 1 and all(b == a + 1 for a, b in pairwise(numbered))
+    if mostly_numbers(pa.chunked_array([names])) and not in_sequence:
+        raise InputError(f"{path} has no header. Put a name for each column above the numbers.")
     return index
 
 

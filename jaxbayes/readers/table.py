@@ -1,6 +1,8 @@
 """A table from any source, with errors that name the file, column and row."""
 
 import difflib
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -106,7 +108,7 @@ class Table:
 
     def _matches(self, name: object) -> Sequence[str]:
         exact = [own for own in self.names if own == str(name)]
-        return exact or [own for own in self.names if loosely(own) == loosely(name)]
+        return exact or [own for own in self.names if _words(own) == _words(name)]
 
     @cached_property
     def _decimal_mark(self) -> str | None:
@@ -116,7 +118,11 @@ class Table:
 
 def loosely(name: object) -> str:
     """The form in which names and labels are compared: case and padding do not count."""
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
+
+
+def _words(name: object) -> str:
+    return re.sub(r"[\s_-]+", "", loosely(name))
 
 
 def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+.PRECIOUS: $(VENV)/%.installed
+
+demo: $(VENV)/core.installed
+	@$(BIN)/jaxbayes demo
+
+test: $(VENV)/test.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/bench.installed
+	$(BIN)/python -m benchmarks $(CLAIMS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# PINS adds requirements, such as PINS=jax==0.11.2.
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter core,$*),,[$*])" $(PINS)
+	@touch $@

@@ -1,0 +1,92 @@
+import io
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import jaxbayes as jb
+from jaxbayes.engine.progress import Progress
+
+
+@pytest.fixture(autouse=True)
+def users(grouped, command):
+    grouped[0].to_csv("users.csv", index=False)
+    return grouped[0]
+
+
+def test_fit_score_and_compare_agree_with_python(command, grouped, users):
+    line = "engagement fit users.csv --id user --group group --scores scores.csv --save users.fit"
+    assert "Converged" in command(line).out
+    written = pd.read_csv("scores.csv", dtype={"user": str})
+    pd.testing.assert_frame_equal(written, grouped[2].score(users), atol=1e-12)
+
+    users.to_parquet("users.parquet")
+    printed = command("engagement score users.fit users.parquet").out
+    assert printed == Path("scores.csv").read_text()
+    as_json = command("engagement score users.fit users.csv --json").out
+    pd.testing.assert_frame_equal(pd.read_json(io.StringIO(as_json), dtype={"user": str}), written)
+
+    assert "treatment  control" in command("engagement compare users.fit").out
+    (row,) = json.loads(command("engagement compare users.fit --baseline treatment --json").out)
+    assert row["difference"] == pytest.approx(-grouped[2].compare()["difference"][0])
+
+
+def test_noise_options_reach_the_model(command):
+    line = "engagement fit users.csv --columns spend,logins --errors spend=0.5 --errors logins=0.3"
+    result = json.loads(command(f"{line} --error-corr spend:logins=0 --noise logins --json").out)
+    assert result["diagnostics"]["ok"]
+    assert result["parameters"]["noise_sd[logins]"]["mean"] == pytest.approx(0.4, abs=0.04)
+    assert result["parameters"]["slope[spend]"]["rhat"] is None
+
+
+def test_a_poor_run_warns_whenever_it_is_used(command):
+    line = "engagement fit users.csv --id user --group group --draws 20 --save poor.fit"
+    assert "warning: NOT CONVERGED" in command(line).err
+    assert "warning: NOT CONVERGED" in command("engagement compare poor.fit").err
+
+
+def test_an_interrupted_fit_is_shown_but_replaces_no_file(command, monkeypatch):
+    def advance(self, count):
+        if self._label == "Sampling":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "advance", advance)
+    Path("users.fit").write_text("an earlier fit")
+    done = command("engagement fit users.csv --id user --group group --save users.fit", status=130)
+    assert "draws so far" in done.out
+    assert Path("users.fit").read_text() == "an earlier fit"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv", "no file absent.csv"),
+        ("fit users.csv --columns spend,login,minutes --scores out.csv", "Did you mean 'logins'"),
+        ("fit users.csv --columns spend,logins", "cannot identify"),
+        ("fit users.csv --errors spend", "--errors has 'spend'"),
+        ("fit users.csv --priors {", "--priors is not JSON"),
+        ("fit users.csv --level 95", "between 0 and 1"),
+        ("fit users.csv --scores users.csv", "also an input"),
+        ("fit users.csv --scores out --save out", "another output"),
+        ("fit users.csv --save absent/users.fit", "folder does not exist"),
+        ("score users.csv users.csv", "not a jaxbayes fit"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(command, line, message):
+    done = command(f"engagement {line}", status=2)
+    assert message in done.err
+    assert (done.out, len(done.err.splitlines())) == ("", 1)
+    assert [path.name for path in Path().iterdir()] == ["users.csv"]
+
+
+def test_a_fit_from_python_scores_a_file(command, users):
+    numbered = users.assign(group=(users["group"] == "treatment") * 1)
+    fit = jb.engagement.fit(numbered, id="user", group="group")
+    fit.save("users.fit")
+    numbered.to_csv("users.csv", index=False)
+    done = command("engagement score users.fit users.csv")
+    assert done.err == ""
+    pd.testing.assert_series_equal(
+        pd.read_csv(io.StringIO(done.out))["score"], fit.score(numbered)["score"]
+    )

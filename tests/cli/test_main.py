@@ -1,0 +1,25 @@
+import json
+import re
+
+import pytest
+
+
+@pytest.mark.parametrize("line", ["--help", "engagement fit --help", "--version"])
+def test_help_imports_nothing_heavy(process, line):
+    done = process(line, "-X", "importtime")
+    assert "jaxbayes" in done.stdout
+    assert not re.search(r"\| +(jax|numpy|pandas)$", done.stderr, re.MULTILINE)
+
+
+def test_the_demo_is_right_and_its_second_run_is_cached(process, tmp_path):
+    first = process("demo")
+    assert "Converged" in first.stdout
+    (cache,) = tmp_path.rglob("compiled")
+    programs = sorted(cache.iterdir())
+    assert programs
+    assert cache.parent.stat().st_mode & 0o777 == 0o700
+    second = process("demo --json")
+    assert (first.stderr, second.stderr, sorted(cache.iterdir())) == ("", "", programs)
+    result = json.loads(second.stdout)
+    assert result["comparison"][0]["low"] < 0.1 < result["comparison"][0]["high"]
+    assert result["coverage"] == pytest.approx(0.95, abs=0.004)
