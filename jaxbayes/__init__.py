@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from jaxbayes.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
-    from jaxbayes import engagement
+    from jaxbayes import engagement, playlist
     from jaxbayes.engagement.result import load
+    from jaxbayes.engine.batches import monte_carlo
     from jaxbayes.engine.posterior import Posterior
     from jaxbayes.engine.sampling import sample, sample_rows
 
@@ -21,6 +22,8 @@ __all__ = [
     "Posterior",
     "engagement",
     "load",
+    "monte_carlo",
+    "playlist",
     "sample",
     "sample_rows",
 ]
@@ -28,14 +31,15 @@ __all__ = [
 _HOMES = {
     "Posterior": "engine.posterior",
     "load": "engagement.result",
+    "monte_carlo": "engine.batches",
     "sample": "engine.sampling",
     "sample_rows": "engine.sampling",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "engagement":
-        return import_module("jaxbayes.engagement")
+    if name in ("engagement", "playlist"):
+        return import_module(f"jaxbayes.{name}")
     if name in _HOMES:
         return getattr(import_module(f"jaxbayes.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'jaxbayes' has no attribute {name!r}")

@@ -9,6 +9,8 @@ from jaxbayes.errors import InputError
 
 
 def whole_number(name: str, value: Any, *, least: int, most: int | None = None) -> int:
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if not whole or value < least or (most is not None and value > most):
         span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
@@ -23,9 +25,15 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def interval_level(level: Any) -> float:
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise InputError(f"level is {level!r}. Give a probability between 0 and 1, such as 0.95.")
-    return float(level)
+    return fraction("level", level)
+
+
+def fraction(name: str, value: Any, *, ends: bool = False) -> float:
+    """A number between 0 and 1, which may be either of them if `ends`."""
+    if not isinstance(value, Real) or not (0 < float(value) < 1 or (ends and value in (0, 1))):
+        span = "from 0 to 1" if ends else "between 0 and 1"
+        raise InputError(f"{name} is {value!r}. Give a number {span}, not a percentage.")
+    return float(value)
 
 
 def listed(items: Iterable[object], most: int = 20) -> str:

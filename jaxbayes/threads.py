@@ -1,8 +1,9 @@
 """Work spread over the cores that this process may use."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -17,7 +18,19 @@ def core_count() -> int:
 
 def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map` on threads, for NumPy and compiled calls, which release the interpreter lock."""
+    return list(each_on_cores(function, items))
+
+
+def each_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Results in order, with little work queued ahead, so that memory and Ctrl-C are bounded."""
     if len(items) < 2:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(core_count()) as pool:
-        return list(pool.map(function, items))
+        yield from map(function, items)
+        return
+    cores = core_count()
+    with ThreadPoolExecutor(cores) as pool:
+        queued: deque[Future[Result]] = deque()
+        for item in items:
+            queued.append(pool.submit(function, item))
+            if len(queued) > 2 * cores:
+                yield queued.popleft().result()
+        yield from (future.result() for future in queued)

@@ -2,8 +2,10 @@
 
 import numpy as np
 from arviz_stats.base import array_stats
+from scipy import stats
 
 LIMIT = 4.5
+LEAST_P = 1e-4
 
 
 def errors_off(draws, mean, sd, reference_draws=np.inf):
@@ -33,3 +35,35 @@ def assert_recovers(draws, truth, sds=4.0):
 def assert_share(hits, chance, slack=0.0):
     error = np.sqrt(chance * (1 - chance) / np.size(hits))
     assert abs(np.mean(hits) - chance) < LIMIT * error + slack
+
+
+def _pooled(counts, weights):
+    """Merge neighbouring cells until each weighs at least 10, as a chi-square test needs."""
+    cell, cells, weight = 0, [], 0.0
+    for each in weights:
+        cell, weight = (cell + 1, each) if weight >= 10 else (cell, weight + each)
+        cells.append(cell)
+    cells = np.minimum(cells, max(0, cell - (weight < 10)))
+    return [np.bincount(cells, column) for column in counts]
+
+
+def fit_p_value(runs, law):
+    """Of a chi-square test that `runs` come from `law`."""
+    values = np.arange(min(runs.min(), law.support()[0]), max(runs.max(), law.support()[1]) + 1)
+    expected = len(runs) * law.pmf(values)
+    observed = np.bincount((runs - values[0]).astype(int), minlength=len(values))
+    if observed[expected == 0].any():
+        return 0.0
+    observed, expected = _pooled([observed, expected], expected)
+    return stats.chisquare(observed, expected).pvalue if len(observed) > 1 else 1.0
+
+
+def same_law_p_value(first, second):
+    """Of a chi-square test that two sets of runs come from one law."""
+    index = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
+    counts = [
+        np.bincount(part, minlength=index.max() + 1) for part in np.split(index, [len(first)])
+    ]
+    smaller_share = min(len(first), len(second)) / len(index)
+    table = _pooled(counts, smaller_share * sum(counts))
+    return stats.chi2_contingency(table).pvalue

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxbayes import __version__
-from jaxbayes.cli import demo, engagement
+from jaxbayes.cli import demo, engagement, playlist
 from jaxbayes.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.add_typer(engagement.app, name="engagement")
+app.add_typer(playlist.app, name="playlist")
 
 
 def _show_version(wanted: bool) -> None:

@@ -10,26 +10,26 @@ import numpy as np
 from jaxbayes.errors import InputError
 
 
-def as_data(data: Any) -> Any:
+def as_data(data: Any, *, widen: bool = True) -> Any:
     """Any nesting of arrays, with tables as dicts and lists of numbers as arrays."""
 
     def convert(path: tuple[Any, ...], leaf: Any) -> Any:
         name = f"data{jax.tree_util.keystr(path)}"
         if _is_table(leaf):
             return {key: as_numbers(f"{name}[{key!r}]", leaf[key]) for key in _names(leaf)}
-        return as_numbers(name, leaf)
+        return as_numbers(name, leaf, widen=widen or not hasattr(leaf, "dtype"))
 
     return jax.tree.map_with_path(convert, data, is_leaf=_is_number_list)
 
 
-def as_rows(rows: Any) -> dict[str, np.ndarray]:
+def as_rows(rows: Any, label: str = "rows") -> dict[str, np.ndarray]:
     if not (isinstance(rows, Mapping) or _is_table(rows)):
-        raise InputError("rows is not a table. Give a dict of columns, like {'x': x, 'y': y}.")
-    columns = {name: as_numbers(f"rows[{name!r}]", rows[name]) for name in _names(rows)}
+        raise InputError(f"{label} is not a table. Give a dict of columns, like {{'x': x}}.")
+    columns = {name: as_numbers(f"{label}[{name!r}]", rows[name]) for name in _names(rows)}
     lengths = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
     if len(set(lengths.values())) != 1 or 0 in lengths.values():
         raise InputError(
-            f"The columns of rows have lengths {lengths}. Give each one entry per row, "
+            f"The columns of {label} have lengths {lengths}. Give each one entry per row, "
             "and pass values that all rows share through data=."
         )
     return columns
@@ -44,13 +44,15 @@ def as_weights(weights: Any, row_count: int) -> np.ndarray:
     return array
 
 
-def as_numbers(name: str, value: Any) -> np.ndarray:
+def as_numbers(name: str, value: Any, *, widen: bool = True) -> np.ndarray:
     """Widen to 64 bits: float32 cannot resolve a large log density, and small integers wrap."""
     if np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries. Drop or fill them first.")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} is not numeric. Leave it out, or code it as integers.")
+    if not widen:
+        return array
     return array.astype({"b": bool, "f": np.float64}.get(array.dtype.kind, np.int64), copy=False)
 
 

@@ -1,6 +1,8 @@
 """A progress bar on stderr that appears only on long runs, and only for a person."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 _QUIET_SECONDS = 2.0
@@ -11,6 +13,17 @@ class Progress:
         self._due = time.monotonic() + _QUIET_SECONDS if wanted else float("inf")
         self._bar: Any = None
         self._label, self._total, self._done = "", 0, 0
+
+    @classmethod
+    @contextmanager
+    def for_stage(cls, given: "bool | Progress", label: str, total: int) -> Iterator["Progress"]:
+        """A bar for one stage, or the caller's own if this is part of a longer run."""
+        if isinstance(given, Progress):
+            yield given
+        else:
+            with cls(given) as progress:
+                progress.stage(label, total)
+                yield progress
 
     def __enter__(self) -> Self:
         return self

@@ -17,7 +17,7 @@ from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.rows import to_blocks
 from jaxbayes.engine.search import find_regions
 from jaxbayes.engine.target import Model, Target
-from jaxbayes.engine.tracing import trace
+from jaxbayes.engine.tracing import trace_density
 from jaxbayes.errors import ConvergenceWarning, InputError
 
 Params = Mapping[str, Any]
@@ -52,7 +52,7 @@ def sample(
     with jax.enable_x64(True):
         run = _Run(init, bounds, derived, chains, draws, seed, progress)
         data = as_data(data)
-        model = Model(run.layout, trace("logdensity", logdensity, run.params, data=data))
+        model = Model(run.layout, trace_density("logdensity", logdensity, run.params, data=data))
         return run.finish(Target(model, (data, None), rows=0, chains=run.chains))
 
 
@@ -92,8 +92,8 @@ def sample_rows(
         row = {name: column[0] for name, column in columns.items()}
         model = Model(
             run.layout,
-            trace("log_prior", log_prior or (lambda *_: 0.0), run.params, data=data),
-            trace("row_logdensity", row_logdensity, run.params, row, data=data),
+            trace_density("log_prior", log_prior or (lambda *_: 0.0), run.params, data=data),
+            trace_density("row_logdensity", row_logdensity, run.params, row, data=data),
         )
         arguments = data, to_blocks(columns, weights, model)
         return run.finish(Target(model, arguments, rows=len(weights), chains=run.chains), columns)

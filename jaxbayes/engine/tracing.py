@@ -23,15 +23,27 @@ class Traced:
     fingerprint: bytes
     jaxpr: Any = field(compare=False, repr=False)
     work: float = field(compare=False)  # roughly, the arithmetic operations in one call
+    outputs: Any = field(compare=False, repr=False)  # the shapes returned, in their nesting
 
-    def __call__(self, *arguments: Any) -> jax.Array:
-        return jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))[0]
+    def __call__(self, *arguments: Any) -> Any:
+        values = jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(self.outputs), values)
 
 
-def trace(name: str, function: Callable[..., Any], *arguments: Any, data: Any) -> Traced:
+def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
+    """`function` must be new to JAX, such as a fresh closure, or its old trace would be reused."""
+    jaxpr, outputs = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    digest = hashlib.sha256(f"{jax.tree.structure((arguments, outputs))}{jaxpr}".encode())
+    for constant in _constants(jaxpr):
+        if jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
+            constant = jax.random.key_data(constant)
+        digest.update(np.asarray(constant).tobytes())
+    return Traced(digest.digest(), jaxpr, _work(jaxpr), outputs)
+
+
+def trace_density(name: str, function: Callable[..., Any], *arguments: Any, data: Any) -> Traced:
     """Trace `function(*arguments[, data])`. The result always takes `data`, even if None."""
-    if not callable(function):
-        raise InputError(f"{name} is not a function. Pass the function itself, not its value.")
+    require_function(name, function)
 
     def scalar(arguments: tuple[Any, ...], data: Any) -> jax.Array:
         value = function(*arguments) if data is None else function(*arguments, data)
@@ -44,13 +56,12 @@ def trace(name: str, function: Callable[..., Any], *arguments: Any, data: Any) -
             )
         return jnp.asarray(value, dtype=float).reshape(())
 
-    jaxpr = jax.make_jaxpr(scalar)(arguments, data)
-    digest = hashlib.sha256(f"{jax.tree.structure((arguments, data))}{jaxpr}".encode())
-    for constant in _constants(jaxpr):
-        if jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
-            constant = jax.random.key_data(constant)
-        digest.update(np.asarray(constant).tobytes())
-    return Traced(digest.digest(), jaxpr, _work(jaxpr))
+    return trace(scalar, arguments, data)
+
+
+def require_function(name: str, function: Any) -> None:
+    if not callable(function):
+        raise InputError(f"{name} is not a function. Pass the function itself, not its value.")
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:

@@ -1,0 +1,133 @@
+"""`jaxbayes playlist heard|remaining|stop`: the exact answers, which need no JAX."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxbayes.cli import playlist_options as options
+from jaxbayes.cli import playlist_simulation
+from jaxbayes.cli.options import AsJson, Seed
+from jaxbayes.cli.printing import print_json
+from jaxbayes.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxbayes.playlist import BadLeft, Decision, Discrete
+
+app = typer.Typer(help="Curate a playlist by shuffling it.", no_args_is_help=True)
+
+
+@app.command()
+def heard(
+    songs: options.Songs,
+    plays: Annotated[int | None, typer.Option(metavar="N", help="Plays so far.")] = None,
+    plays_per_day: options.PlaysPerDay = None,
+    log: options.LogFile = None,
+    prior: options.Prior = "1,1",
+    removal: options.Removal = "1",
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """How many different songs have I heard?
+
+    With --plays, nothing is taken to be removed, and without --plays-per-day every play is an
+    independent pick. With --log, removals are allowed for.
+    """
+    if (plays is None) == (log is None) or (log and plays_per_day is not None):
+        raise InputError("Give either --plays, with --plays-per-day if you like, or --log FILE.")
+    if log is None and (prior, removal) != ("1,1", "1"):
+        raise InputError("--prior and --removal apply only to a log. Give --log FILE.")
+    from jaxbayes import playlist
+
+    if log is None:
+        questions = playlist.distinct_heard, playlist.repeats, playlist.heard_once
+        answers = [ask(songs, plays, plays_per_day=plays_per_day) for ask in questions]
+    else:
+        given = options.log_arguments(log, None, None, prior, removal)
+        answers = [playlist.heard_so_far(songs, **given, seed=seed)]
+    if as_json:
+        print_json(
+            dict(zip(("heard", "repeats", "heard_once"), map(as_numbers, answers), strict=False))
+        )
+        return
+    labels = f"Different songs heard, of {songs:,}", "Repeats", "Songs heard exactly once"
+    for label, answer in zip(labels, answers, strict=False):
+        print(f"{label}: {answer}.")
+
+
+@app.command()
+def remaining(
+    songs: options.Songs,
+    log: options.LogFile = None,
+    played: options.Played = None,
+    bad: options.FoundBad = None,
+    prior: options.Prior = "1,1",
+    removal: options.Removal = "1",
+    as_json: AsJson = False,
+) -> None:
+    """How many bad songs remain?"""
+    given = options.log_arguments(log, played, bad, prior, removal)
+    from jaxbayes.playlist import bad_left
+
+    left = bad_left(songs, **given)
+    if as_json:
+        print_json(_remaining_as_json(left))
+    else:
+        print(left, f"The chance that none is left: {left.cdf(0):.3g}.", sep="\n")
+
+
+@app.command()
+def stop(
+    songs: options.Songs,
+    log: options.LogFile = None,
+    played: options.Played = None,
+    bad: options.FoundBad = None,
+    at_most: options.AtMost = 0,
+    share: options.Share = None,
+    confidence: options.Confidence = 0.95,
+    prior: options.Prior = "1,1",
+    removal: options.Removal = "1",
+    clean_run: options.CleanRun = None,
+    plays_per_day: options.PlaysPerDay = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Can I stop, and if not, when?"""
+    given = options.log_arguments(log, played, bad, prior, removal)
+    from jaxbayes.playlist import should_stop
+
+    rule: dict[str, Any] = {
+        "at_most": at_most,
+        "share": share,
+        "confidence": confidence,
+        "clean_run": clean_run,
+    }
+    decision = should_stop(songs, **given, **rule, plays_per_day=plays_per_day, seed=seed)
+    if as_json:
+        print_json(decision_as_json(decision))
+    else:
+        print(decision)
+
+
+app.command()(playlist_simulation.simulate)
+app.command()(playlist_simulation.sweep)
+
+
+def as_numbers(law: "Discrete") -> dict[str, Any]:
+    low, high = law.interval(0.95)
+    quantiles = {"low": low, "median": law.median(), "high": high}
+    return {"mean": law.mean(), "sd": law.std(), **quantiles, "method": law.method}
+
+
+def decision_as_json(decision: "Decision") -> dict[str, Any]:
+    plain = "stop", "probability", "days_left", "days_without_shuffling", "plays_per_day", "advice"
+    return (
+        {name: getattr(decision, name) for name in plain}
+        | {"goal": str(decision.rule.goal), "days_to_goal": as_numbers(decision.days_to_goal)}
+        | _remaining_as_json(decision.bad_left)
+    )
+
+
+def _remaining_as_json(left: "BadLeft") -> dict[str, Any]:
+    plain = "songs_left", "removed", "unheard", "removal", "removal_interval"
+    found = {"bad_left": as_numbers(left), "probability_none_left": float(left.cdf(0))}
+    return found | {name: getattr(left, name) for name in plain}

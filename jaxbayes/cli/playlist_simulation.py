@@ -1,0 +1,156 @@
+"""`jaxbayes playlist simulate|sweep`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxbayes.cli import playlist_options as options
+from jaxbayes.cli.options import AsJson, Level, Seed, check_outputs
+from jaxbayes.cli.printing import print_json, records
+from jaxbayes.errors import InputError
+
+
+def simulate(
+    songs: options.Songs,
+    plays_per_day: Annotated[
+        str, typer.Option(metavar="N[,N...]", help="A list is taken in turn.")
+    ],
+    bad: Annotated[int | None, typer.Option(metavar="N", help="Bad songs at the start.")] = None,
+    log: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Instead of --bad: go on from this log.")
+    ] = None,
+    days: Annotated[int | None, typer.Option(metavar="N", help="Optional with a rule.")] = None,
+    runs: options.Runs = 10_000,
+    removal: options.Removal = "1",
+    plays_variance: Annotated[float | None, typer.Option(help="Makes day lengths vary.")] = None,
+    shuffle: options.Shuffle = "uniform",
+    weights: options.Weights = None,
+    artists: options.Artists = None,
+    clustering: options.Clustering = None,
+    orders: options.Orders = None,
+    recent_days: options.RecentDays = None,
+    stop: options.Stop = False,
+    at_most: options.AtMost = 0,
+    share: options.Share = None,
+    confidence: options.Confidence = 0.95,
+    prior: options.Prior = "1,1",
+    clean_run: options.CleanRun = None,
+    output: Annotated[Path | None, typer.Option(help="Write each day's summary here.")] = None,
+    level: Level = 0.95,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate many listeners in one setting."""
+    if (bad is None) == (log is None):
+        raise InputError("Give either --bad, or --log FILE to draw it from the posterior.")
+    check_outputs([output], [log] if log else [])
+    from jaxbayes import playlist
+
+    lengths = options.numbers("--plays-per-day", plays_per_day)
+    kinds = options.shuffles(
+        shuffle,
+        weights,
+        artists=artists,
+        clustering=clustering,
+        orders=orders,
+        recent_days=recent_days,
+    )
+    if len(kinds) > 1:
+        raise InputError(f"--shuffle is {shuffle!r}. Give one kind, or use sweep for several.")
+    start: dict[str, Any] = {"songs": songs, "bad": bad}
+    if log is None:
+        start["removal"] = options.one_number("--removal", removal)
+    else:
+        left = playlist.bad_left(songs, **options.log_arguments(log, None, None, prior, removal))
+        start = {"songs": left.songs_left, "bad": left, "removal": left.removal}
+    result = playlist.simulate(
+        **start,
+        plays_per_day=lengths if len(lengths) > 1 else lengths[0],
+        days=days,
+        runs=runs,
+        shuffle=kinds[0],
+        stop=options.stop_rule(
+            stop, prior, at_most=at_most, share=share, confidence=confidence, clean_run=clean_run
+        ),
+        plays_variance=plays_variance,
+        level=level,
+        seed=seed,
+    )
+    if output:
+        _write(result.by_day, output)
+    if as_json:
+        summary = result.summary().to_dict("index")
+        print_json({"runs": runs, "summary": summary, "by_day": records(result.by_day)})
+    else:
+        print(result)
+
+
+def sweep(
+    songs: options.Grid,
+    bad: options.Grid,
+    plays_per_day: options.Grid,
+    days: options.OptionalGrid = None,
+    runs: options.Runs = 1000,
+    removal: options.Grid = "1",
+    plays_variance: options.OptionalGrid = None,
+    shuffle: options.Shuffle = "uniform",
+    weights: options.Weights = None,
+    artists: options.Artists = None,
+    clustering: options.Clustering = None,
+    orders: options.Orders = None,
+    recent_days: options.RecentDays = None,
+    stop: options.Stop = False,
+    at_most: options.AtMost = 0,
+    share: options.Share = None,
+    confidence: options.Confidence = 0.95,
+    prior: options.Prior = "1,1",
+    clean_run: options.CleanRun = None,
+    output: Annotated[Path | None, typer.Option(help="Write to this .csv or .parquet.")] = None,
+    level: Level = 0.95,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate every combination of the values given. Prints CSV unless told otherwise."""
+    check_outputs([output], [])
+    texts = {"songs": songs, "bad": bad, "plays_per_day": plays_per_day, "days": days}
+    texts |= {"removal": removal, "plays_variance": plays_variance}
+    grid: dict[str, Any] = {
+        name: options.numbers(f"--{name.replace('_', '-')}", text)
+        for name, text in texts.items()
+        if text is not None
+    }
+    from jaxbayes import playlist
+    from jaxbayes.report.tables import print_csv
+
+    frame = playlist.sweep(
+        **grid,
+        runs=runs,
+        shuffle=options.shuffles(
+            shuffle,
+            weights,
+            artists=artists,
+            clustering=clustering,
+            orders=orders,
+            recent_days=recent_days,
+        ),
+        stop=options.stop_rule(
+            stop, prior, at_most=at_most, share=share, confidence=confidence, clean_run=clean_run
+        ),
+        level=level,
+        seed=seed,
+    )
+    if output:
+        _write(frame, output)
+    if as_json:
+        print_json(records(frame))
+    elif not output:
+        print_csv(frame)
+
+
+def _write(frame: Any, path: Path) -> None:
+    from jaxbayes.report.tables import write_table
+
+    write_table(frame, path)
+    print(f"Wrote {len(frame):,} rows to {path}.", file=sys.stderr)

@@ -1,0 +1,140 @@
+"""Batched Monte Carlo: one simulator, compiled once, run in batches on every core."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbayes.checks import listed, whole_number
+from jaxbayes.engine import devices, splitmix
+from jaxbayes.engine.arrays import as_data, as_rows
+from jaxbayes.engine.progress import Progress
+from jaxbayes.engine.runs import Runs
+from jaxbayes.engine.tally import Tally
+from jaxbayes.engine.tracing import Traced, require_function, trace
+from jaxbayes.errors import InputError
+from jaxbayes.threads import each_on_cores
+
+MOST_KEPT_BYTES = 2**33
+_UNMERGED_CELLS = 500_000
+
+
+def monte_carlo(
+    simulator: Callable[..., Mapping[str, Any]],
+    *,
+    runs: int,
+    settings: Any = None,
+    data: Any = None,
+    tally: Mapping[str, int] | Sequence[str] = (),
+    vectorised: bool = False,
+    batch: int = 1024,
+    seed: int = 0,
+    progress: bool | Progress = True,
+) -> Runs:
+    """Run `simulator(key[, setting][, data])`, a JAX function that returns a dict of arrays.
+
+    A run's key depends only on the seed and the run's number, so neither the batch size nor the
+    number of cores changes the result, and all settings share their random numbers.
+
+    Args:
+        settings: a dict of columns. The runs are repeated for each row, passed as `setting`.
+        data: arrays that all runs share.
+        tally: results, each a vector of 32-bit whole numbers, to be counted by value instead of
+            kept. A dict also says how many of their leading entries to count.
+        vectorised: the simulator takes a batch itself, and is not vmapped. The run is then the
+            last axis of the keys, the settings and the results.
+        batch: runs in one compiled call.
+    """
+    require_function("simulator", simulator)
+    runs, batch = (
+        whole_number("runs", runs, least=1),
+        whole_number("batch", batch, least=1, most=2**24),
+    )
+    state = np.random.SeedSequence(whole_number("seed", seed, least=0)).generate_state(1, np.uint64)
+    columns = None if settings is None else as_rows(settings, "settings")
+    total = runs * (1 if columns is None else len(next(iter(columns.values()))))
+
+    def inputs(first: int) -> tuple[np.ndarray, Any]:
+        setting, run = np.divmod(np.arange(first, first + batch).clip(max=total - 1), runs)
+        words = splitmix.output(state, run.astype(np.uint64)).view(np.uint32).reshape(-1, 2)
+        return words, columns and {n: np.moveaxis(c[setting], 0, -1) for n, c in columns.items()}
+
+    with jax.enable_x64(True):
+        data = jax.device_put(as_data(data, widen=False))
+        traced = trace(_over_batch(simulator, vectorised), *inputs(0), data)
+    counted = _entries_to_count(tally, traced.outputs, by_setting=columns is not None)
+    kept = _room_for(total, {n: out for n, out in traced.outputs.items() if n not in counted})
+    program = _program(traced)
+
+    def run_batch(first: int) -> dict[str, Tally]:
+        results, count = program(*inputs(first), data), min(batch, total - first)
+        for name, values in kept.items():
+            values[first : first + count] = np.moveaxis(results[name], -1, 0)[:count]
+        return {name: Tally.of(results[name][:rows, :count]) for name, rows in counted.items()}
+
+    firsts, parts = range(0, total, batch), {name: list[Tally]() for name in counted}
+    with Progress.for_stage(progress, "Simulating", total) as bar:
+        for first, tallies in zip(firsts, each_on_cores(run_batch, firsts), strict=True):
+            for name, part in tallies.items():
+                _add(parts[name], part)
+            bar.advance(min(batch, total - first))
+    if columns is not None:
+        kept = {name: values.reshape(-1, runs, *values.shape[1:]) for name, values in kept.items()}
+    return Runs(kept, {name: Tally.merged(parts[name]) for name in counted}, columns is not None)
+
+
+def _over_batch(simulator: Callable[..., Any], vectorised: bool) -> Callable[..., Any]:
+    def call(keys: jax.Array, setting: Any, data: Any) -> dict[str, jax.Array]:
+        results = simulator(keys, *(given for given in (setting, data) if given is not None))
+        if not isinstance(results, Mapping) or not results:
+            raise InputError("simulator did not return a dict. Return one like {'total': total}.")
+        return {name: jnp.asarray(value) for name, value in results.items()}
+
+    def over_batch(words: jax.Array, setting: Any, data: Any) -> dict[str, jax.Array]:
+        keys = jax.random.wrap_key_data(words, impl="threefry2x32")
+        results = (call if vectorised else jax.vmap(call, (0, -1, None), -1))(keys, setting, data)
+        if odd := [name for name, value in results.items() if value.shape[-1:] != keys.shape]:
+            raise InputError(f"The results {listed(odd)} must have the run as their last axis.")
+        return results
+
+    return over_batch
+
+
+def _entries_to_count(tally: Any, outputs: dict[str, Any], by_setting: bool) -> dict[str, Any]:
+    counted = dict(tally) if isinstance(tally, Mapping) else dict.fromkeys(tally)
+    if counted and by_setting:
+        raise InputError("tally cannot be combined with settings. Run one setting at a time.")
+    for name in counted:
+        result = outputs.get(name)
+        if result is None or result.ndim != 2 or not np.can_cast(result.dtype, np.int32):
+            raise InputError(
+                f"tally names {name!r}, which is not a result that is a vector of 32-bit whole "
+                f"numbers. The results are {listed(outputs)}; use .astype('int32')."
+            )
+    return counted
+
+
+def _room_for(total: int, outputs: dict[str, Any]) -> dict[str, np.ndarray]:
+    size = total * sum(math.prod(out.shape[:-1]) * out.dtype.itemsize for out in outputs.values())
+    if size > MOST_KEPT_BYTES:
+        raise InputError(
+            f"The results of {total:,} runs would take {size / 2**30:,.0f} GiB, and the limit is "
+            f"{MOST_KEPT_BYTES // 2**30}. Take fewer runs, or return less from each."
+        )
+    return {name: np.empty((total, *out.shape[:-1]), out.dtype) for name, out in outputs.items()}
+
+
+def _add(parts: list[Tally], part: Tally) -> None:
+    """Merge once the new parts outweigh the merged one, which keeps the total work linear."""
+    parts.append(part)
+    if (len(parts) - 1) * len(part.keys) > max(_UNMERGED_CELLS, len(parts[0].keys)):
+        parts[:] = [Tally.merged(parts)]
+
+
+@lru_cache(maxsize=32)
+def _program(traced: Traced) -> Callable[..., Any]:
+    return devices.compiled_on_demand(lambda *arguments: traced(*arguments))

@@ -1,0 +1,64 @@
+"""Exact counts of whole numbers, for a result too large to keep run by run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_OFFSET = 2**31  # a key is the entry in its high word, and the value plus this in its low word
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """How many runs gave each value, for each entry of a result."""
+
+    keys: np.ndarray  # ascending
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Tally":
+        """From (entry, run)."""
+        entry, low = np.arange(len(values)), values.min(axis=1).astype(np.int64)
+        width = int((values.max(axis=1) - low).max()) + 1
+        if width > 4 * values.shape[1]:
+            return cls(*np.unique((entry[:, None] << 32) + _OFFSET + values, return_counts=True))
+        counts = np.bincount((values + (entry * width - low)[:, None]).ravel())
+        (cells,) = counts.nonzero()
+        entry, above_low = np.divmod(cells, width)
+        return cls((entry << 32) + _OFFSET + low[entry] + above_low, counts[cells])
+
+    @classmethod
+    def merged(cls, parts: list["Tally"]) -> "Tally":
+        keys, index = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
+        counts = np.bincount(index, np.concatenate([part.counts for part in parts]))
+        return cls(keys, counts.astype(np.int64))
+
+    @property
+    def runs(self) -> int:
+        return int(self.counts[self._entries == 0].sum())
+
+    def mean(self) -> np.ndarray:
+        return np.bincount(self._entries, self.counts * self._values) / self.runs
+
+    def se(self) -> np.ndarray:
+        """The standard error of the mean."""
+        squares = self.counts * (self._values - self.mean()[self._entries]) ** 2
+        return standard_error(np.bincount(self._entries, squares) / self.runs, self.runs)
+
+    def quantile(self, level: float) -> np.ndarray:
+        """The smallest value that at least this share of the runs did not exceed."""
+        rank = max(1, int(np.ceil(level * self.runs - 1e-6)))
+        before = self.runs * np.arange(self._entries[-1] + 1)
+        return self._values[np.searchsorted(self.counts.cumsum(), before + rank)]
+
+    @property
+    def _entries(self) -> np.ndarray:
+        return self.keys >> 32
+
+    @property
+    def _values(self) -> np.ndarray:
+        return (self.keys & 0xFFFFFFFF) - _OFFSET
+
+
+def standard_error(variance: np.ndarray, runs: np.ndarray | int) -> np.ndarray:
+    """Of a mean of `runs` values with this variance about it. NaN for fewer than two."""
+    return np.sqrt(variance / np.where(np.asarray(runs) > 1, runs - 1, np.nan))

@@ -1,0 +1,40 @@
+"""Shuffling a playlist daily and removing bad songs: what is heard, what is left, when to stop.
+
+Only the simulations import JAX, and only when they run.
+"""
+
+from jaxbayes.playlist.distribution import Discrete
+from jaxbayes.playlist.forecasting import Forecast, forecast
+from jaxbayes.playlist.heard import distinct_heard, heard_once, repeats
+from jaxbayes.playlist.heard_in_log import heard_so_far
+from jaxbayes.playlist.remaining import BadLeft, bad_left
+from jaxbayes.playlist.rules import StopRule
+from jaxbayes.playlist.share import bad_share, clean_run_needed, running_share
+from jaxbayes.playlist.shuffles import FewerRepeats, SpreadArtists, Weighted
+from jaxbayes.playlist.simulation import Simulation, simulate
+from jaxbayes.playlist.stopping import Decision, should_stop
+from jaxbayes.playlist.sweeps import sweep
+
+__all__ = [
+    "BadLeft",
+    "Decision",
+    "Discrete",
+    "FewerRepeats",
+    "Forecast",
+    "Simulation",
+    "SpreadArtists",
+    "StopRule",
+    "Weighted",
+    "bad_left",
+    "bad_share",
+    "clean_run_needed",
+    "distinct_heard",
+    "forecast",
+    "heard_once",
+    "heard_so_far",
+    "repeats",
+    "running_share",
+    "should_stop",
+    "simulate",
+    "sweep",
+]

@@ -1,0 +1,165 @@
+"""Distributions on whole numbers, with the methods of SciPy's."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbayes.checks import fraction, whole_number
+from jaxbayes.errors import InputError
+
+_ROUNDING = 1e-12  # a cdf that equals q in exact arithmetic must count as reaching it
+
+
+class Law(NamedTuple):
+    values: np.ndarray  # ascending
+    chances: np.ndarray
+    method: str = "exact"
+
+    @classmethod
+    def starting_at(cls, low: int, chances: np.ndarray, method: str = "exact") -> "Law":
+        return cls(low + np.arange(len(chances)), chances / chances.sum(), method)
+
+    @classmethod
+    def from_runs(cls, runs: np.ndarray) -> "Law":
+        values, counts = np.unique(runs, return_counts=True)
+        return cls(values.astype(np.int64), counts / len(runs), "simulation")
+
+
+class Discrete:
+    """The law is worked out when first needed. `moments` may give the mean and variance apart."""
+
+    def __init__(
+        self, law: Callable[[], Law], moments: Callable[[], tuple[float, float]] | None = None
+    ) -> None:
+        self._make_law, self._make_moments = law, moments
+
+    def __repr__(self) -> str:
+        low, high = self.interval(0.95)
+        how = "" if self.exact else f", by {self.method}"
+        return f"{self.mean():,.1f} on average (95% interval {low:,} to {high:,}{how})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        finished = {"law": self.law, "_moments": self._moments}
+        return vars(self) | finished | {"_make_law": None, "_make_moments": None}
+
+    @cached_property
+    def law(self) -> Law:
+        return self._make_law()
+
+    @property
+    def method(self) -> str:
+        """How probabilities and quantiles were found: "exact", "simulation" or "approximation"."""
+        return self.law.method
+
+    @property
+    def exact(self) -> bool:
+        return self.method == "exact"
+
+    def mean(self) -> float:
+        return self._moments[0]
+
+    def var(self) -> float:
+        return self._moments[1]
+
+    def std(self) -> float:
+        return float(np.sqrt(self.var()))
+
+    def median(self) -> int:
+        return int(self.ppf(0.5))
+
+    def mode(self) -> int:
+        return int(self.law.values[self.law.chances.argmax()])
+
+    def support(self) -> tuple[int, int]:
+        possible = self.law.values[self.law.chances > 0]
+        return int(possible[0]), int(possible[-1])
+
+    def pmf(self, k: Any) -> Any:
+        index = np.searchsorted(self.law.values, k).clip(max=len(self.law.values) - 1)
+        return self.law.chances[index] * (self.law.values[index] == k)
+
+    def cdf(self, k: Any) -> Any:
+        return self._below[np.searchsorted(self.law.values, k, "right")]
+
+    def sf(self, k: Any) -> Any:
+        above = np.append(self.law.chances[::-1].cumsum()[::-1], 0.0).clip(max=1)
+        return above[np.searchsorted(self.law.values, k, "right")]
+
+    def ppf(self, q: Any) -> Any:
+        """The smallest value whose cdf is at least `q`."""
+        q = np.asarray(q, dtype=float)
+        if not ((q >= 0) & (q <= 1)).all():
+            raise InputError(f"q is {q}. Give probabilities from 0 to 1.")
+        index = np.searchsorted(self._below[1:], q * (1 - _ROUNDING))
+        low, high = self.support()
+        return np.where(q == 1, high, np.maximum(self.law.values[index], low))[()]
+
+    def interval(self, confidence: float = 0.95) -> tuple[int, int]:
+        tail = (1 - fraction("confidence", confidence, ends=True)) / 2
+        return int(self.ppf(tail)), int(self.ppf(1 - tail))
+
+    def rvs(self, size: Any = None, *, seed: int = 0) -> Any:
+        return self.ppf(np.random.default_rng(whole_number("seed", seed, least=0)).random(size))
+
+    def mapped(self, offset: int, factor: int) -> "Discrete":
+        """The distribution of `offset + factor * x`."""
+
+        def law() -> Law:
+            order = slice(None, None, 1 if factor > 0 else -1)
+            return Law(
+                (offset + factor * self.law.values)[order], self.law.chances[order], self.method
+            )
+
+        return Discrete(law, lambda: (offset + factor * self.mean(), factor**2 * self.var()))
+
+    @cached_property
+    def _below(self) -> np.ndarray:
+        total = np.append(0.0, self.law.chances.cumsum())
+        return total / total[-1]
+
+    @cached_property
+    def _moments(self) -> tuple[float, float]:
+        if self._make_moments is not None:
+            mean, variance = self._make_moments()
+        else:
+            mean = self.law.chances @ self.law.values
+            variance = self.law.chances @ (self.law.values - mean) ** 2
+        return float(mean), max(0.0, float(variance))
+
+
+class DiscreteArray:
+    """An array of distributions. Each method of `Discrete` broadcasts over it."""
+
+    def __init__(self, members: np.ndarray) -> None:
+        self._members = members
+
+    def __repr__(self) -> str:
+        return f"Distributions with the means {self.mean()}"
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._members[index]
+        return found if isinstance(found, Discrete) else DiscreteArray(found)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("method", "exact"):
+            return self._each(lambda member: getattr(member, name))
+        if name in ("mean", "var", "std", "median", "mode", "pmf", "cdf", "sf", "ppf"):
+            return lambda *arguments: self._each(getattr(Discrete, name), *arguments)
+        raise AttributeError(f"An array of distributions has no {name!r}; index it first.")
+
+    def interval(self, confidence: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        tail = (1 - fraction("confidence", confidence, ends=True)) / 2
+        return self.ppf(tail), self.ppf(1 - tail)
+
+    def _each(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
+        return np.array(
+            np.frompyfunc(function, 1 + len(arguments), 1)(self._members, *arguments).tolist()
+        )
+
+
+def for_each(make: Callable[..., Discrete], *arrays: np.ndarray) -> Any:
+    """`make` of scalars, or a DiscreteArray of it over arrays."""
+    members = np.frompyfunc(lambda *values: make(*map(int, values)), len(arrays), 1)(*arrays)
+    return members if isinstance(members, Discrete) else DiscreteArray(members)

@@ -1,0 +1,135 @@
+"""`forecast`: what uniform daily shuffles will do, given the number of bad songs."""
+
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+
+from jaxbayes.checks import fraction, whole_number
+from jaxbayes.errors import InputError
+from jaxbayes.playlist.distribution import Discrete, Law
+from jaxbayes.playlist.heard import distinct_heard
+from jaxbayes.playlist.limits import bad_count, day_count, day_length, song_count
+from jaxbayes.playlist.pair_chain import run_days
+from jaxbayes.playlist.removal_chain import RemovalChain
+from jaxbayes.playlist.simulation import simulate
+from jaxbayes.playlist.waiting import days_until
+
+_AFFORDABLE = 5e8  # cells of a chain to update, a few seconds' work
+_RUNS = 40_000
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast:
+    """Each distribution is worked out when first used. Means and sds are always exact."""
+
+    songs: int
+    bad: int
+    plays_per_day: int
+    days: int
+    removal: float
+    seed: int
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Bad songs left after {self.days:,} days: {self.bad_left}.",
+            f"Songs heard by then: {self.heard}.",
+        ]
+        if self.removal:
+            lines.append(f"Days from the start until no bad song is left: {self.days_to_clean}.")
+        return "\n".join(lines)
+
+    @cached_property
+    def bad_left(self) -> Discrete:
+        def law() -> Law:
+            low, mass = self._after_days(with_unheard=False)
+            return Law.starting_at(low, mass[0])
+
+        return Discrete(law)
+
+    @cached_property
+    def heard(self) -> Discrete:
+        """Different songs heard, removed ones included."""
+        if not (self.bad and self.removal):
+            plays = self._chain.plays
+            return distinct_heard(self.songs, self.days * plays, plays_per_day=plays)
+        return Discrete(self._heard_law, self._heard_moments)
+
+    @cached_property
+    def days_to_clean(self) -> Discrete:
+        if self.bad and not self.removal:
+            raise InputError("removal is 0, so the playlist never becomes clean. Raise it.")
+        return Discrete(self._days_law, lambda: self._chain.days_to_clean_moments(self.bad))
+
+    @cached_property
+    def _chain(self) -> RemovalChain:
+        return RemovalChain(
+            self.songs - self.bad, min(self.plays_per_day, self.songs), self.removal
+        )
+
+    def _after_days(self, with_unheard: bool) -> tuple[int, np.ndarray]:
+        for day, (low, mass) in enumerate(self._chain.days(self.bad, with_unheard)):
+            # A clean playlist stays clean, though its unheard songs go on changing.
+            if day == self.days or (low + mass.shape[1] == 1 and not with_unheard):
+                break
+        return low, mass
+
+    def _heard_moments(self) -> tuple[float, float]:
+        good_1, good_2, bad_1, bad_2, both = self._after_days(with_unheard=True)[1][1:].sum(axis=1)
+        good, bad = self._chain.good, self.bad
+        unheard = good * good_1 + bad * bad_1
+        pairs = good * (good - 1) * good_2 + bad * (bad - 1) * bad_2 + 2 * good * bad * both
+        return self.songs - unheard, pairs + unheard - unheard**2
+
+    def _heard_law(self) -> Law:
+        good, plays = self._chain.good, self._chain.plays
+        busy_days = min(self.days, 5 * self.songs / plays)  # after which little is left to happen
+        cells = _width(self.bad) * (_width(good) + plays) + 2000
+        if self.removal == 1 and busy_days * plays * cells < _AFFORDABLE:
+            joint = run_days(
+                (self.bad, good), repeat(plays, self.days), lambda _: good, lambda _, g: g
+            )
+            return joint.law_of(lambda bad, unheard: self.songs - bad - unheard)
+        runs = int(np.clip(2e9 / (1 + self.days * plays), 2000, _RUNS))
+        return Law.from_runs(simulate(**asdict(self), runs=runs).heard)
+
+    def _days_law(self) -> Law:
+        chain = self._chain
+        if not self.bad:
+            return Law.starting_at(0, np.ones(1))
+        days = self.songs / (chain.plays * self.removal) * (math.log(self.bad) + 35)
+        if days * (8000 + _width(self.bad) * _width(chain.plays) / 5) > _AFFORDABLE:
+            most, bad, good = np.full((_RUNS, 3), (0, self.bad, chain.good)).T
+            rng = np.random.default_rng(self.seed)
+            return Law.from_runs(days_until(most, bad, good, chain.plays, self.removal, rng))
+        unclean = []
+        for low, mass in chain.days(self.bad):
+            unclean.append(mass[0, int(low == 0) :].sum() / mass.sum())
+            if unclean[-1] < 1e-15:
+                break
+        return Law.starting_at(0, -np.diff(unclean, prepend=1.0).clip(max=0))
+
+
+def forecast(
+    *, songs: int, bad: int, plays_per_day: int, days: int, removal: float = 1.0, seed: int = 0
+) -> Forecast:
+    """The laws of the bad songs left and the songs heard after `days`, and of the days to clean.
+
+    A law with too many states has its probabilities and quantiles simulated, and says so.
+    """
+    songs = song_count(songs)
+    return Forecast(
+        songs,
+        bad_count(bad, songs),
+        day_length(plays_per_day),
+        day_count(days),
+        fraction("removal", removal, ends=True),
+        whole_number("seed", seed, least=0),
+    )
+
+
+def _width(count: int) -> float:
+    """How many values a count that runs down from this size can plausibly have on one day."""
+    return min(count + 1, 10 * math.sqrt(count))

@@ -1,0 +1,174 @@
+"""A listener's log, by day or by song, read and checked."""
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxbayes.errors import InputError
+from jaxbayes.playlist.limits import MOST_DAYS
+
+if TYPE_CHECKING:
+    from jaxbayes.readers.table import Table
+
+_FORMS = "(plays, removed) for each day, or (day, song, removed) for each play"
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Counts by day. A log that names songs also has what became of each."""
+
+    days: list[str]
+    plays: np.ndarray
+    removed: np.ndarray
+    clean_run: int  # plays since the last removal, as far as the log can tell
+    kept: np.ndarray | None = None  # how often each song still in the playlist was played
+    spared: int = 0  # plays of songs that were removed only later
+
+    @property
+    def total_removed(self) -> int:
+        return int(self.removed.sum())
+
+    def usual_day(self) -> int | None:
+        return max(1, round(self.plays.mean())) if self.plays.any() else None
+
+
+def read_log(log: Any, songs: int) -> Log:
+    if isinstance(log, np.ndarray):
+        log = log.tolist()
+    if isinstance(log, list | tuple) and not any(isinstance(row, dict) for row in log):
+        lengths = {len(row) if isinstance(row, list | tuple | np.ndarray) else 0 for row in log}
+        if lengths <= {2}:
+            days = [str(day) for day in range(1, len(log) + 1)]
+            plays, removed = (_counts([row[i] for row in log], days, i) for i in (0, 1))
+            return _by_day(days, plays, removed, songs)
+        if lengths != {3}:
+            raise InputError(f"The log is not understood. Give a list of {_FORMS}.")
+        log = dict(zip(("day", "song", "removed"), map(list, zip(*log, strict=True)), strict=True))
+    elif not isinstance(log, str | os.PathLike | dict | list) and not hasattr(log, "columns"):
+        raise InputError(f"The log is not understood. Give a file, a table or a list of {_FORMS}.")
+    from jaxbayes.readers.sources import read_table
+
+    return _from_table(read_table(log), songs)
+
+
+def _from_table(table: "Table", songs: int) -> Log:
+    if table.has("song") == table.has("plays") or not table.has("removed"):
+        raise InputError(
+            f"{table.source} has the columns {', '.join(table.names)}. "
+            "A log has day, plays and removed, or else day, song and removed."
+        )
+    if table.has("day") or table.has("date"):
+        labels, day = table.categories("day" if table.has("day") else "date")
+        names = ["(blank)" if label is None else str(label).strip() for label in labels]
+        order = _in_time_order(names, day)
+    else:
+        # Each row of counts is a day. A list of songs without days is all one.
+        order = np.arange(len(table))
+        names, day = [str(row + 1) for row in order], order * table.has("plays")
+    removed = table.numbers("removed")[order]
+    if table.has("song"):
+        return _by_song(table, order, names, day[order], np.nan_to_num(removed), songs)
+    days = [names[index] for index in day[order]]
+    plays = _counts(table.numbers("plays")[order].tolist(), days, 0)
+    return _by_day(days, plays, _counts(removed.tolist(), days, 1), songs)
+
+
+def _in_time_order(names: list[str], day: np.ndarray) -> np.ndarray:
+    """Days that are numbers or ISO dates are sorted. Any others stay in the order given."""
+    for parse in (float, lambda name: datetime.fromisoformat(name).replace(tzinfo=None)):
+        try:
+            rank = np.unique([parse(name) for name in names], return_inverse=True)[1][day]
+        except ValueError:
+            continue
+        newest_first = len(rank) > 1 and rank[0] > rank[-1]
+        rows = np.arange(len(day))[:: -1 if newest_first else 1]
+        return rows[np.argsort(rank[rows], kind="stable")]
+    return np.arange(len(day))
+
+
+def _counts(values: list[Any], days: list[str], column: int) -> np.ndarray:
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    for day, value in zip(days, values, strict=True):
+        if not (isinstance(value, int | float) and 0 <= value < 2**53 and value % 1 == 0):
+            shown = (
+                "blank" if value != value else f"{value:g}" if isinstance(value, float) else value
+            )
+            raise InputError(
+                f"Day {day} of the log: {('plays', 'removed')[column]} is {shown}. "
+                "Give a whole number of at least 0."
+            )
+    return np.array(values, dtype=np.int64)
+
+
+def _by_day(days: list[str], plays: np.ndarray, removed: np.ndarray, songs: int) -> Log:
+    if len(days) > MOST_DAYS:
+        raise InputError(f"The log has {len(days):,} days, and the limit is {MOST_DAYS:,}.")
+    size = songs
+    for day, played, gone in zip(days, plays.tolist(), removed.tolist(), strict=True):
+        if gone > played:
+            raise InputError(
+                f"Day {day} of the log: {gone:,} songs were removed, but only {played:,} were "
+                "played. Check that day."
+            )
+        if played > size:
+            raise InputError(
+                f"Day {day} of the log: {played:,} songs were played and {gone:,} removed, but "
+                f"only {size:,} were left. Check that day, and that songs is the size before any "
+                "removal. A day that went through the playlist twice is two rows."
+            )
+        size -= gone
+    return Log(days, plays, removed, _since_last(removed, plays))
+
+
+def _by_song(
+    table: "Table",
+    order: np.ndarray,
+    names: list[str],
+    day: np.ndarray,
+    removed: np.ndarray,
+    songs: int,
+) -> Log:
+    from jaxbayes.readers.table import loosely
+
+    titles, title = table.categories("song")
+    keys, song = np.unique([loosely("" if t is None else t) for t in titles], return_inverse=True)
+    song = song[title[order]] if len(order) else order
+
+    def refuse(wrong: np.ndarray, problem: str) -> None:
+        if wrong.any():
+            play = int(wrong.argmax())
+            row = int(order[play])
+            problem = problem.format(song=repr(titles[title[row]]))
+            raise InputError(f"{table.place(None, row)} (day {names[day[play]]}): {problem}")
+
+    refuse(keys[song] == "", "the song is blank. Name it, or remove the row.")
+    refuse(~np.isin(removed, (0, 1)), "removed is neither 0 nor 1. Give one row for each play.")
+    removed_at = np.full(len(keys), len(song))
+    np.minimum.at(removed_at, song[removed == 1], np.flatnonzero(removed))
+    refuse(
+        np.arange(len(song)) > removed_at[song],
+        "{song} is played after it was removed. List plays from first to last, mark only the play "
+        "that removed a song, and give different songs different names.",
+    )
+    if len(keys) > songs:
+        raise InputError(
+            f"The log names {len(keys):,} different songs, but songs is {songs:,}. "
+            "Give the size of the playlist before any removal."
+        )
+    plays, gone = np.bincount(song, minlength=len(keys)), removed_at < len(song)
+    days, index = np.unique(day, return_inverse=True)
+    return Log(
+        days=[names[i] for i in days],
+        plays=np.bincount(index),
+        removed=np.bincount(index, removed).astype(np.int64),
+        clean_run=_since_last(removed, np.ones(len(song), int)),
+        kept=plays[~gone],
+        spared=int((plays[gone] - 1).sum()),
+    )
+
+
+def _since_last(removed: np.ndarray, plays: np.ndarray) -> int:
+    return int(plays[np.flatnonzero(removed).max(initial=-1) + 1 :].sum())

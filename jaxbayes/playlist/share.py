@@ -1,0 +1,93 @@
+"""The share of bad songs, treating the songs played as a sample from an endless playlist."""
+
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+from scipy.special import betainc
+
+from jaxbayes.checks import fraction, one_of
+from jaxbayes.errors import InputError
+from jaxbayes.playlist.counting import log_beta_binomial
+from jaxbayes.playlist.limits import MOST_PLAYS, beta_prior, broadcast, song_count, whole_numbers
+from jaxbayes.playlist.rules import Goal
+
+
+class CleanRun(int):
+    """A number of clean songs. `probability` is how sure the goal is after them."""
+
+    probability: float
+
+    def __repr__(self) -> str:
+        return f"{int(self)} (the goal is then met with probability {self.probability:.3g})"
+
+    def __str__(self) -> str:
+        return str(int(self))
+
+
+def bad_share(played: Any, bad: Any, *, prior: tuple[float, float] = (1, 1)) -> Any:
+    """The Beta posterior of the share of bad songs, from SciPy. Arguments broadcast."""
+    from scipy.stats import beta
+
+    return beta(*_posterior(played, bad, prior))
+
+
+def running_share(
+    clean: Any, *, played: Any = 0, bad: Any = 0, prior: tuple[float, float] = (1, 1)
+) -> Any:
+    """The posterior mean share after `clean` more clean songs. Arguments broadcast."""
+    a, b = _posterior(played, bad, prior)
+    a, b, clean = broadcast(bad=a, played=b, clean=whole_numbers("clean", clean))
+    return a / (a + b + clean)
+
+
+def clean_run_needed(
+    *,
+    share: float = 0.01,
+    confidence: float = 0.95,
+    prior: tuple[float, float] = (1, 20),
+    by: str = "probability",
+    songs: int | None = None,
+) -> CleanRun:
+    """How many different songs must all be clean to show that the bad share is below `share`.
+
+    Args:
+        by: "probability" makes that as sure as `confidence`. "mean" only brings the posterior
+            mean below `share`, which is far less sure: see the result's `probability`.
+        songs: the size of a finite playlist, played without repeats. `share=0` then means that
+            no bad song is left.
+    """
+    one_of("by", by, ("probability", "mean"))
+    confidence, (a, b) = fraction("confidence", confidence), beta_prior(prior)
+    size = None if songs is None else song_count(songs)
+    if share == 0 and (size is None or by == "mean"):
+        raise InputError("share is 0, which needs a finite playlist. Give songs=, by probability.")
+    goal = Goal.checked(0, share or None)
+
+    def probability(clean: int) -> float:
+        if size is None:
+            return float(betainc(a, b + clean, share))
+        left = np.arange(min(size - clean, goal.most_among(size)) + 1)
+        return min(1.0, float(np.exp(log_beta_binomial(left, size - clean, (a, b + clean))).sum()))
+
+    def enough(clean: int) -> bool:
+        if by == "probability":
+            return probability(clean) >= confidence - 1e-11  # an exact tie is enough
+        return a / (a + b + clean) * (1 if size is None else 1 - clean / size) < share
+
+    most = MOST_PLAYS if size is None else size
+    needed = CleanRun(bisect_left(range(most + 1), True, key=enough))
+    if needed > most:
+        raise InputError(f"share is {share}, which needs over {most:,} clean songs. Raise it.")
+    needed.probability = probability(needed)
+    return needed
+
+
+def _posterior(played: Any, bad: Any, prior: Any) -> tuple[np.ndarray, np.ndarray]:
+    a, b = beta_prior(prior)
+    played, bad = broadcast(played=whole_numbers("played", played), bad=whole_numbers("bad", bad))
+    if (over := bad > played).any():
+        raise InputError(
+            f"bad is {bad[over][0]}, but only {played[over][0]} songs were played. Check both."
+        )
+    return a + bad, b + played - bad

@@ -1,0 +1,163 @@
+"""`simulate`: many runs of one setting."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxbayes.checks import interval_level, whole_number
+from jaxbayes.engine.runs import Runs
+from jaxbayes.errors import InputError
+from jaxbayes.playlist.outcomes import estimates, is_wrong
+from jaxbayes.playlist.rules import StopRule
+from jaxbayes.playlist.scenario import MOST_RUNS, Scenario, check_scenario, require_finishable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """Arrays have one entry for each run, at its end."""
+
+    runs: Runs
+    scenario: Scenario
+    level: float
+
+    @property
+    def bad_left(self) -> np.ndarray:
+        return self.runs["bad_left"]
+
+    @property
+    def heard(self) -> np.ndarray:
+        return self.runs["heard"]
+
+    @property
+    def days(self) -> np.ndarray:
+        """Days played. A clean run can end part of the way through one."""
+        return self.runs["days"] if self.scenario.stop else self._all(float(self.scenario.days))
+
+    @property
+    def stopped(self) -> np.ndarray:
+        return self.runs["stopped"] if self.scenario.stop else self._all(False)
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """Whether the rule stopped the run before its goal was met."""
+        return is_wrong(self.runs, self._rule)
+
+    @property
+    def error_rate(self) -> float:
+        """The share of the stopped runs that were stopped wrongly."""
+        return float(self.wrong[self.stopped].mean()) if self.stopped.any() else np.nan
+
+    @cached_property
+    def by_day(self) -> pd.DataFrame:
+        """At each day's end, over all runs. A run that has stopped keeps its last values."""
+        import pandas as pd
+
+        tail = (1 - self.level) / 2
+        columns = {"day": np.arange(1, self.scenario.days + 1)}
+        for key, tally in sorted(self.runs.tallies.items()):
+            name = key.removesuffix("_by_day")
+            columns |= {f"{name}_mean": tally.mean(), f"{name}_se": tally.se()}
+            for label, level in (("low", tail), ("median", 0.5), ("high", 1 - tail)):
+                columns[f"{name}_{label}"] = tally.quantile(level)
+        return pd.DataFrame(columns)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each outcome: its mean, that mean's standard error, its sd and quantiles."""
+        import pandas as pd
+
+        return pd.DataFrame.from_dict(self._estimates, orient="index")
+
+    def __repr__(self) -> str:
+        from jaxbayes.engine.summary import to_precision
+
+        def estimate(name: str, percent: bool = False) -> str:
+            found, factor = self._estimates[name], 100 if percent else 1
+            mean, se = (
+                to_precision(factor * found[k], 10 * factor * found["se"]) for k in ("mean", "se")
+            )
+            if percent:
+                return f"{mean}% (standard error {se})"
+            spread = f"{100 * self.level:g}% of runs had {found['low']:g} to {found['high']:g}"
+            return f"{mean} on average (standard error {se}); {spread}"
+
+        scenario = self.scenario
+        lines = [
+            f"{len(self.bad_left):,} runs of {'up to ' if scenario.stop else ''}{scenario.days:,} "
+            f"days, with {scenario.songs:,} songs and the shuffle {scenario.shuffle}.",
+            f"Bad songs left: {estimate('bad_left')}.",
+            f"Songs heard: {estimate('heard')}.",
+            f"Runs that ended clean: {estimate('clean', percent=True)}.",
+        ]
+        if scenario.stop:
+            lines.append(
+                f"The rule, {scenario.stop}, ended {np.mean(self.stopped):.1%} of the runs."
+            )
+        if self.stopped.any():
+            lines.append(f"It was wrong in {estimate('error_rate', percent=True)} of those.")
+            lines.append(f"Days played: {estimate('days')}.")
+        return "\n".join(lines)
+
+    @cached_property
+    def _estimates(self) -> dict[str, dict[str, float]]:
+        found = estimates(
+            {n: v[None] for n, v in self.runs.items()}, self.scenario.stop, self.level
+        )
+        return {
+            name: {key: value.item() for key, value in row.items()} for name, row in found.items()
+        }
+
+    @property
+    def _rule(self) -> StopRule:
+        if self.scenario.stop is None:
+            raise InputError("This simulation had no stopping rule. Give one with stop=.")
+        return self.scenario.stop
+
+    def _all(self, value: Any) -> np.ndarray:
+        return np.full(len(self.bad_left), value)
+
+
+def simulate(
+    *,
+    songs: int,
+    bad: Any,
+    plays_per_day: Any,
+    days: int | None = None,
+    runs: int = 10_000,
+    removal: float = 1.0,
+    shuffle: Any = "uniform",
+    stop: Any = None,
+    plays_variance: float | None = None,
+    level: float = 0.95,
+    batch: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Simulation:
+    """Simulate listeners who shuffle afresh each day and remove the bad songs that play.
+
+    Args:
+        bad: a number, or a distribution such as `bad_left` gives, drawn from for each run.
+        plays_per_day: a number, a list that the days go through in turn, or a distribution.
+        days: with a stopping rule, the most to play; it may then be left out.
+        shuffle: "uniform", "replacement", "weighted", "artists" or "fewer_repeats"; or a
+            `Weighted`, `SpreadArtists` or `FewerRepeats` with options of your own.
+        stop: "posterior", or a `StopRule`, or a dict of its options.
+        plays_variance: makes day lengths negative binomial, with `plays_per_day` as their mean.
+        batch: runs in one compiled call. It changes only the speed.
+    """
+    scenario = check_scenario(
+        songs, bad, plays_per_day, days, removal, shuffle, stop, plays_variance
+    )
+    runs, level = whole_number("runs", runs, least=1, most=MOST_RUNS), interval_level(level)
+    require_finishable(runs * scenario.work(), f"A simulation of {runs:,} runs")
+    from jaxbayes.playlist.launch import launch
+
+    return Simulation(
+        launch([scenario], runs, seed, progress, by_day=True, batch=batch), scenario, level
+    )

@@ -1,0 +1,156 @@
+"""`should_stop`: is the playlist clean enough, and if not, how long will it take?"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr
+
+from jaxbayes.checks import whole_number
+from jaxbayes.errors import InputError
+from jaxbayes.playlist.distribution import Discrete, Law
+from jaxbayes.playlist.limits import day_length
+from jaxbayes.playlist.remaining import BadLeft, bad_left
+from jaxbayes.playlist.rules import StopRule
+from jaxbayes.playlist.waiting import days_until
+
+_LEAST_REMOVAL = 1e-3
+
+
+@dataclass(frozen=True, repr=False)
+class Decision:
+    stop: bool
+    probability: float  # that the goal is met now
+    days_left: int  # more days of shuffling that make the goal as sure as was asked
+    days_to_goal: Discrete  # until the goal is in fact met
+    days_without_shuffling: int  # the same as days_left, when playing straight through
+    bad_left: BadLeft
+    rule: StopRule
+    plays_per_day: int
+
+    def __bool__(self) -> bool:
+        return self.stop
+
+    def __repr__(self) -> str:
+        verdict = "You can stop" if self.stop else "Keep going"
+        wanted = f"{100 * self.rule.confidence:g}%"
+        chance = f"{_percent(self.probability)} sure that {self.rule.goal}"
+        if self.rule.clean_run is None:
+            lines = [f"{verdict}: it is {chance}, and you asked for {wanted}."]
+        else:
+            lines = [
+                f"{verdict}, by the rule of {self.rule.clean_run:,} clean plays: you have had "
+                f"{self.bad_left.log.clean_run:,}. From the whole log it is {chance}."
+            ]
+        lines.append(str(self.bad_left))
+        if self.days_left:
+            lines.append(
+                f"Shuffling {self.plays_per_day:,} songs a day, {_days(self.days_left)} more will "
+                f"make it {wanted} sure. Days until it is in fact so: {self.days_to_goal}."
+            )
+        return "\n".join([*lines, *filter(None, [self.advice])])
+
+    @property
+    def advice(self) -> str | None:
+        """A quicker way than shuffling, if there is one."""
+        if self.days_without_shuffling >= self.days_left:
+            return None
+        left, takes = self.bad_left, f"takes {_days(self.days_without_shuffling)}"
+        if left.removal < 1:
+            return f"Quicker: play the playlist through in order, again and again. That {takes}."
+        if left.unheard is not None:
+            return f"Quicker: play the {left.unheard:,} unheard songs once. That {takes}."
+        return (
+            "Quicker: play the unheard songs once. Even if you cannot tell which they are, "
+            f"playing all {left.songs_left:,} through without reshuffling {takes}."
+        )
+
+
+def should_stop(
+    songs: int,
+    log: Any,
+    *,
+    at_most: int = 0,
+    share: float | None = None,
+    confidence: float = 0.95,
+    prior: tuple[float, float] = (1, 1),
+    removal: float | str = 1.0,
+    clean_run: int | None = None,
+    plays_per_day: int | None = None,
+    seed: int = 0,
+) -> Decision:
+    """Stop once the whole log makes the goal as sure as `confidence`.
+
+    Args:
+        at_most, share: the goal. At most this many bad songs left, or a share of them below this.
+        clean_run: stop instead after this many plays without a removal. That misleads while
+            curating, and the result's `probability` shows by how much.
+        plays_per_day: for the days to come. By default, the log's average.
+
+    The other arguments are those of `bad_left`.
+    """
+    rule = StopRule(
+        at_most=at_most, share=share, confidence=confidence, prior=prior, clean_run=clean_run
+    )
+    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    left = bad_left(songs, log, prior=prior, removal=removal)
+    if left.removal < _LEAST_REMOVAL:
+        raise InputError(
+            f"removal is {left.removal:g}, so the end is out of sight. "
+            f"Give at least {_LEAST_REMOVAL}."
+        )
+    plays = left.log.usual_day() if plays_per_day is None else day_length(plays_per_day)
+    if plays is None:
+        raise InputError("The log has no plays to forecast from. Give plays_per_day.")
+    probability = float(left.cdf(rule.goal.most_among(left.songs_left)))
+    sure = probability >= rule.confidence * (1 - 1e-12)
+    days_to_goal = Discrete(lambda: _days_law(left, rule, probability, plays, rng))
+    return Decision(
+        stop=sure if rule.clean_run is None else left.log.clean_run >= rule.clean_run,
+        probability=probability,
+        days_left=0 if sure else int(days_to_goal.ppf(rule.confidence)),
+        days_to_goal=days_to_goal,
+        days_without_shuffling=0 if sure else math.ceil(_plays_in_order(left, rule) / plays),
+        bad_left=left,
+        rule=rule,
+        plays_per_day=plays,
+    )
+
+
+def _days_law(
+    left: BadLeft, rule: StopRule, met: float, plays: int, rng: np.random.Generator
+) -> Law:
+    """The chance that the goal is met already is exact, so only the other cases are simulated."""
+    if met >= 1:
+        return Law.starting_at(0, np.ones(1))
+    runs = int(np.clip(200 / (1 - rule.confidence), 10_000, 200_000))
+    bad = left.ppf(met + (1 - met) * (np.arange(runs) + 0.5) / runs)
+    bad = bad.clip(min=rule.goal.most_among(left.songs_left) + 1)
+    good = left.songs_left - bad
+    days = Law.from_runs(
+        days_until(rule.goal.most_beside(good), bad, good, plays, left.removal, rng)
+    )
+    return Law(np.append(0, days.values), np.append(met, (1 - met) * days.chances), days.method)
+
+
+def _plays_in_order(left: BadLeft, rule: StopRule) -> float:
+    """Plays in as many whole passes through the playlist as the goal needs."""
+    if left.removal == 1:
+        return left.songs_left if left.unheard is None else left.unheard
+    bad = left.ppf((np.arange(2000) + 0.5) / 2000)
+    most, plays, survival = rule.goal.most_beside(left.songs_left - bad), 0.0, 1.0
+    while not plays or bdtr(np.minimum(most, bad), bad, survival).mean() < rule.confidence:
+        plays += left.songs_left - left.mean() * (1 - survival)
+        survival *= 1 - left.removal
+    return plays
+
+
+def _percent(probability: float) -> str:
+    if 0 < probability < 0.001 or 0.999 < probability < 1:
+        return "under 0.1%" if probability < 0.5 else "over 99.9%"
+    return f"{math.floor(1000 * probability + 1e-9) / 10:g}%"  # down, so 94.96 never reads as 95
+
+
+def _days(count: int) -> str:
+    return f"{count:,} day{'' if count == 1 else 's'}"

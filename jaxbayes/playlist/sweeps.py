@@ -1,0 +1,107 @@
+"""`sweep`: a grid of settings, many to a batch."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sized
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxbayes.checks import interval_level, whole_number
+from jaxbayes.engine.progress import Progress
+from jaxbayes.errors import InputError
+from jaxbayes.playlist.outcomes import estimates
+from jaxbayes.playlist.scenario import (
+    MOST_RUNS,
+    Scenario,
+    check_scenario,
+    largest,
+    require_finishable,
+    typical,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_SETTINGS = 200_000
+_RUNS_AT_ONCE = 2**22  # bounds the memory
+
+
+def sweep(
+    *,
+    songs: Any,
+    bad: Any,
+    plays_per_day: Any,
+    days: Any = None,
+    runs: int = 1000,
+    removal: Any = 1.0,
+    shuffle: Any = "uniform",
+    stop: Any = None,
+    plays_variance: Any = None,
+    level: float = 0.95,
+    seed: int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """A row for each combination of the options of `simulate`, any of which may be a list.
+
+    Every setting uses the same random numbers, so its row is what `simulate` gives for that seed.
+    """
+    import pandas as pd
+
+    options = (songs, bad, plays_per_day, days, removal, shuffle, stop, plays_variance)
+    axes: list[Any] = [[option] if _is_single(option) else option for option in options]
+    count = math.prod(map(len, axes))
+    if not 0 < count <= MOST_SETTINGS:
+        raise InputError(f"The grid has {count:,} settings. Give from 1 to {MOST_SETTINGS:,}.")
+    runs, level = whole_number("runs", runs, least=1, most=MOST_RUNS), interval_level(level)
+    grid = list(product(*axes))
+    scenarios, work = [], 0.0
+    for setting in grid:
+        scenarios.append(check_scenario(*setting))
+        work += runs * scenarios[-1].work()
+        require_finishable(work, f"Already at setting {len(scenarios):,} of {count:,}, the grid")
+
+    columns = {
+        "songs": [scenario.songs for scenario in scenarios],
+        "bad": [typical(scenario.bad) for scenario in scenarios],
+        "plays_per_day": [typical(scenario.plays) for scenario in scenarios],
+        "days": [scenario.days for scenario in scenarios],
+        "removal": [scenario.removal for scenario in scenarios],
+        "shuffle": [str(scenario.shuffle) for scenario in scenarios],
+    }
+    if any(scenario.stop for scenario in scenarios):
+        columns["stop"] = [scenario.stop and str(scenario.stop) for scenario in scenarios]
+    if plays_variance is not None:
+        columns["plays_variance"] = [setting[-1] for setting in grid]
+    with Progress.for_stage(progress, "Sweeping", count * runs) as bar:
+        return pd.DataFrame(columns | {"runs": runs} | _run_all(scenarios, runs, level, seed, bar))
+
+
+def _is_single(option: Any) -> bool:
+    return isinstance(option, str | Mapping) or not isinstance(option, Sized) or np.isscalar(option)
+
+
+def _run_all(
+    scenarios: list[Scenario], runs: int, level: float, seed: int, progress: Progress
+) -> dict[str, np.ndarray]:
+    from jaxbayes.playlist.launch import family, launch
+
+    families = defaultdict(list)
+    for index, scenario in enumerate(scenarios):
+        families[family(scenario)].append(index)
+    columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(scenarios), np.nan))
+    at_once = max(1, _RUNS_AT_ONCE // runs)
+    for members in families.values():
+        # A batch takes as long as its longest run, so like goes with like.
+        members.sort(key=lambda i: (scenarios[i].days, largest(scenarios[i].plays)))
+        for start in range(0, len(members), at_once):
+            rows = members[start : start + at_once]
+            results = launch([scenarios[i] for i in rows], runs, seed, progress)
+            for outcome, found in estimates(results, scenarios[rows[0]].stop, level).items():
+                for statistic, values in found.items():
+                    plain = statistic == "mean" and "sd" not in found
+                    columns[outcome if plain else f"{outcome}_{statistic}"][rows] = values
+    return dict(columns)

@@ -1,0 +1,89 @@
+import io
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import jaxbayes as jb
+
+LOG = [(40, 12), (40, 10), (35, 9), (40, 11), (25, 5)]
+SETTING = "--songs 960 --bad 274 --plays-per-day 40"
+
+
+@pytest.fixture(autouse=True)
+def log(command):
+    rows = [f"{day},{plays},{removed}" for day, (plays, removed) in enumerate(LOG, 1)]
+    Path("log.csv").write_text("\n".join(["day,plays,removed", *rows]))
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("heard --songs 960 --plays 800", "heard, of 960: 543.0 on average"),
+        ("remaining --songs 960 --played 21 --bad 6", "285.8 on average (95% interval 128 to 474)"),
+        ("stop --songs 960 --log log.csv", "Keep going"),
+    ],
+)
+def test_exact_commands_answer_in_words_without_jax(process, line, words):
+    done = process(f"playlist {line}", "-X", "importtime")
+    assert words in done.stdout
+    assert not re.search(r"\| +(jax|scipy\.stats)$", done.stderr, re.MULTILINE)
+
+
+def test_json_agrees_with_python(command):
+    def ask(line):
+        return json.loads(command(f"playlist {line} --songs 960 --json").out)
+
+    assert ask("heard --plays 800 --plays-per-day 40")["heard"]["mean"] == pytest.approx(
+        550.2, abs=0.05
+    )
+    assert ask("heard --log log.csv")["heard"]["mean"] == jb.playlist.heard_so_far(960, LOG).mean()
+    left = ask("remaining --log log.csv --prior 1,20 --removal 0.7")["bad_left"]
+    assert (left["low"], left["median"], left["high"]) == (206, 275, 353)
+    decision = jb.playlist.should_stop(960, LOG, share=0.01, confidence=0.9)
+    printed = ask("stop --log log.csv --share 0.01 --confidence 0.9")
+    assert (printed["stop"], printed["days_left"]) == (False, decision.days_left)
+
+
+def test_simulate(command):
+    printed = json.loads(
+        command(f"playlist simulate {SETTING} --days 20 --output days.csv --json").out
+    )
+    expected = jb.playlist.simulate(songs=960, bad=274, plays_per_day=40, days=20)
+    assert printed["summary"]["heard"]["mean"] == expected.heard.mean()
+    pd.testing.assert_frame_equal(pd.read_csv("days.csv"), expected.by_day)
+    assert (
+        "It was wrong in" in command(f"playlist simulate {SETTING} --clean-run 80 --runs 500").out
+    )
+    line = "playlist simulate --songs 960 --log log.csv --plays-per-day 0 --days 1"
+    assert re.search(r"with 913 songs.*\nBad songs left: 2(19|20|21)\.", command(line).out)
+
+
+def test_sweep(command):
+    line = "playlist sweep --songs 500,960 --bad 0:100:50 --plays-per-day 40 --days 20 --runs 200"
+    command(f"{line} --output grid.parquet")
+    expected = jb.playlist.sweep(
+        songs=[500, 960], bad=[0, 50, 100], plays_per_day=40, days=20, runs=200
+    )
+    pd.testing.assert_frame_equal(pd.read_parquet("grid.parquet"), expected)
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(command(line).out)), expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("heard --songs 960", "Give either --plays"),
+        ("remaining --songs 960 --played 5", "both --played and --bad"),
+        ("remaining --songs 960 --played 5 --bad 6", "6 songs were removed, but only 5"),
+        ("stop --songs 50 --log log.csv", "Day 2"),
+        ("stop --songs 960 --log log.csv --prior 1", "two positive numbers"),
+        (f"simulate {SETTING} --days 5 --weights 1,2", "--weights does not apply"),
+        (f"sweep {SETTING} --days 5:x", "--days is '5:x'"),
+        (f"sweep {SETTING} --days 1:30000 --runs 1000000 --output grid.csv", "too large to finish"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(command, line, message):
+    assert message in command(f"playlist {line}", status=2).err
+    assert [path.name for path in Path().iterdir()] == ["log.csv"]
