@@ -26,11 +26,12 @@ def each_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> 
     if len(items) < 2:
         yield from map(function, items)
         return
-    cores = core_count()
-    with ThreadPoolExecutor(cores) as pool:
+    # A thread idles while it waits for the lock or hands work to XLA, so each core gets two.
+    threads = 2 * core_count()
+    with ThreadPoolExecutor(threads) as pool:
         queued: deque[Future[Result]] = deque()
         for item in items:
             queued.append(pool.submit(function, item))
-            if len(queued) > 2 * cores:
+            if len(queued) > 2 * threads:
                 yield queued.popleft().result()
         yield from (future.result() for future in queued)

@@ -28,9 +28,11 @@ class Tally:
 
     @classmethod
     def merged(cls, parts: list["Tally"]) -> "Tally":
-        keys, index = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
-        counts = np.bincount(index, np.concatenate([part.counts for part in parts]))
-        return cls(keys, counts.astype(np.int64))
+        keys = np.concatenate([part.keys for part in parts])
+        order = np.argsort(keys, kind="stable")  # which merges the sorted parts, and so is quick
+        keys, counts = keys[order], np.concatenate([part.counts for part in parts])[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        return cls(keys[starts], np.add.reduceat(counts, starts))
 
     @property
     def runs(self) -> int:

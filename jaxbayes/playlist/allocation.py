@@ -20,8 +20,6 @@ def allocate(
 ) -> jax.Array:
     if kind == "tiers":
         return _by_tier(stream, sizes, weights[:, None], plays)
-    if kind == "songs":
-        return _by_song(stream, sizes, weights[:, None], plays)
     if kind == "artists":
         return _spread(stream, sizes, plays)
     if kind == "recent":
@@ -58,17 +56,6 @@ def _by_tier(
     before = (sizes * weights).cumsum(axis=0)
     taken = before - jax.lax.fori_loop(np.int32(0), plays.max(), play, before)
     return jnp.rint(jnp.diff(taken, axis=0, prepend=0) / weights).astype(np.int32)
-
-
-def _by_song(
-    stream: jax.Array, sizes: jax.Array, weights: jax.Array, plays: jax.Array
-) -> jax.Array:
-    """The order of exponential waits, at the songs' weights, is that of weighted picks."""
-    rates = weights.astype(np.float32)
-    waits = -jnp.log(picks.short_uniform(picks.substreams(stream, len(sizes)))) / rates
-    waits = jnp.where(sizes > 0, waits, np.inf)
-    guess = plays / (rates * sizes.astype(np.float32)).sum(axis=0).clip(1e-30)
-    return picks.take_first(lambda time: (waits <= time).astype(np.float32), plays, guess)
 
 
 def _spread(stream: jax.Array, sizes: jax.Array, plays: jax.Array) -> jax.Array:

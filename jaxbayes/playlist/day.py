@@ -30,17 +30,9 @@ def play_groups(
 ) -> Songs:
     """Play so many songs of each group. A `removal` of None is certain, which saves the coins."""
     streams = picks.substreams(stream, len(plays))
-    if kind == "songs":
-        unplayed = jnp.where(plays > 0, picks.Word(0), songs.word)
-    else:
-        unplayed = picks.draw(streams, songs.word, songs.size, plays)
+    unplayed = picks.draw(streams, songs.word, songs.size, plays)
     bad = picks.unpack(songs.word - unplayed)[1]
-    if removal is None:
-        removed = bad
-    elif kind == "songs":
-        removed = bad * (streams >> picks.Word(32) < picks.threshold(removal))
-    else:
-        removed = picks.binomial(~streams, bad, removal)
+    removed = bad if removal is None else picks.binomial(~streams, bad, removal)
     played = Songs((bad - removed).astype(picks.Word) * picks.ONES, plays - removed)
     rest = Songs(unplayed, songs.size - plays)
     return Songs(*map(_a_day_older if kind == "recent" else jnp.add, played, rest))

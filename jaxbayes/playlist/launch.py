@@ -10,11 +10,11 @@ import numpy as np
 from jaxbayes.engine.batches import monte_carlo
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.runs import Runs
-from jaxbayes.playlist import belief
+from jaxbayes.playlist import belief, song_sets
 from jaxbayes.playlist.process import Mode, simulate_batch
 from jaxbayes.playlist.scenario import Count, Random, Scenario, largest
 
-_LARGEST_BATCH = 4096
+_LARGEST_BATCH = 8192
 _STATE_CELLS = 65_536  # groups times runs in a batch, to stay within the cache
 _PATH_CELLS = 2**22
 
@@ -51,7 +51,7 @@ def launch(
     data = _shared_data(scenarios)
     if batch is None:
         width = max(
-            len(data["sizes"]), len(data["rule"]["start"]) // 4 if rule == "posterior" else 1
+            first.grouping.width, len(data["rule"]["start"]) // 4 if rule == "posterior" else 1
         )
         fitting = min(_LARGEST_BATCH, _STATE_CELLS // width, _PATH_CELLS // max(1, recorded))
         batch = 2 ** int(math.log2(max(16, fitting)))
@@ -77,11 +77,16 @@ def _shared_data(scenarios: list[Scenario]) -> dict[str, Any]:
     first, grouping = scenarios[0], scenarios[0].grouping
     groups = len(grouping.sizes)
     spare = 0 if grouping.kind == "recent" else _padded(groups) - groups
+    if grouping.kind == "songs":
+        spare += -(groups + spare) % 64
     data: dict[str, Any] = {
         "sizes": np.pad(grouping.sizes, (0, spare)),
         "weights": np.pad(grouping.weights, (0, spare), "edge"),
         "clustering": float(grouping.clustering),
     }
+    if grouping.kind == "songs":
+        data["by_weight"] = song_sets.alias_table(grouping.weights, groups + spare)
+        data["evenly"] = song_sets.alias_table(np.ones(groups), groups + spare)
     for name, count in (("bad", first.bad), ("plays", first.plays)):
         if isinstance(count, Random):
             room = 2 ** len(count.cdf).bit_length() - len(count.cdf)

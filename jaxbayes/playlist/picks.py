@@ -50,7 +50,7 @@ def short_uniform(stream: jax.Array) -> jax.Array:
 
 def position(bits: jax.Array, pool: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A position below `pool` from 32 random bits, and 32 bits that are still uniform."""
-    product = bits * pool.astype(np.uint32).astype(Word)
+    product = bits * (pool.astype(Word) & Word(2**32 - 1))  # the mask allows a quicker multiply
     return product >> Word(32), product & Word(2**32 - 1)
 
 
@@ -78,12 +78,14 @@ def for_each_pick(stream: jax.Array, count: jax.Array, step: Callable[..., Any],
                 )
         return state
 
+    count = count.astype(np.int64)  # as wide as the words, so that the loop converts nothing
     steps = (count.max().astype(np.int32) + _PICKS_PER_STEP - 1) // _PICKS_PER_STEP
     return jax.lax.fori_loop(np.int32(0), steps, several, state)
 
 
 def draw(stream: jax.Array, word: jax.Array, pool: jax.Array, count: jax.Array) -> jax.Array:
     """The counts in `word` that remain after `count` picks from `pool`, without replacement."""
+    pool = pool.astype(np.int64)
 
     def step(word: jax.Array, bits: jax.Array, pick: jax.Array) -> jax.Array:
         return word - reaching_past(word, position(bits, pool - pick)[0])

@@ -11,6 +11,7 @@ import numpy as np
 from jaxbayes.playlist import belief, picks
 from jaxbayes.playlist.allocation import allocate, place_bad
 from jaxbayes.playlist.day import Songs, play_groups, play_in_order
+from jaxbayes.playlist.song_sets import SongSets, play_songs
 
 _START = 2**32  # substreams below this belong to days
 
@@ -32,7 +33,7 @@ class Mode:
 
 class State(NamedTuple):
     day: jax.Array
-    songs: Songs
+    songs: Any  # Songs, or SongSets
     stopped: jax.Array
     days_played: jax.Array
     evidence: Any  # the clean run so far, or the belief
@@ -96,7 +97,9 @@ def simulate_batch(
 
 def _first_songs(
     stream: jax.Array, total: jax.Array, bad: jax.Array, data: dict[str, Any], mode: Mode
-) -> Songs:
+) -> Songs | SongSets:
+    if mode.kind == "songs":
+        return SongSets.unplayed(stream, bad, data)
     if mode.kind in ("uniform", "replacement"):
         return Songs.unheard(total[None], bad[None])
     if mode.kind == "recent":
@@ -124,6 +127,8 @@ def _play(
     size, evidence = state.songs.totals()[0], state.evidence
     share_of_day = jnp.ones(())
     plays = going * (length if mode.kind == "replacement" else jnp.minimum(length, size))
+    removal = setting["removal"] if mode.imperfect else None
+    songs: Songs | SongSets
     if mode.in_order:
         counting = mode.rule == "clean_run"
         streak, enough = (evidence, data["rule"]) if counting else (0 * plays, jnp.int32(2**30))
@@ -136,11 +141,12 @@ def _play(
             enough,
             mode.kind == "replacement",
         )
+    elif mode.kind == "songs":
+        songs = play_songs(for_songs, state.songs, plays, removal, data["by_weight"])
     else:
         shares = allocate(
             mode.kind, mode.orders, for_groups, state.songs.size, data["weights"], plays
         )
-        removal = setting["removal"] if mode.imperfect else None
         songs = play_groups(for_songs, state.songs, shares, removal, mode.kind)
     if mode.rule is None:
         return state._replace(songs=songs)

@@ -55,12 +55,14 @@ class Scenario:
     def work(self) -> float:
         """For one run, in plays of a uniform shuffle. A stopping rule usually ends it early."""
         grouping, plays = self.grouping, largest(self.plays)
-        groups = len(grouping.sizes)
+        groups = grouping.width
         if grouping.kind != "replacement":
             plays = min(plays, self.songs)
-        day = 10 * groups + plays * {"tiers": groups, "recent": groups + grouping.orders}.get(
-            grouping.kind, 1
-        )
+        day = 10 * groups + plays * {
+            "tiers": groups,
+            "songs": groups + 20,
+            "recent": groups + grouping.orders,
+        }.get(grouping.kind, 1)
         day += 5 * self.songs * self.follows_posterior
         return (self.days / (1 if self.stop is None else 3) + 1) * day
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxbayes.checks import fraction, one_of, whole_number
 from jaxbayes.errors import InputError
 
-_MOST_TIERS = 96  # with more distinct weights, it is quicker to follow single songs
+_MOST_TIERS = 12  # with more distinct weights, it is quicker to follow single songs
 _WIDEST_RATIO = 1e6
 _SONGS_PER_ARTIST = 10
 
@@ -20,6 +20,11 @@ class Grouping(NamedTuple):
     weights: np.ndarray
     clustering: float = 0.0  # the share of bad songs that fill whole groups
     orders: int = 1
+
+    @property
+    def width(self) -> int:
+        """The words of state that one run needs."""
+        return -(-len(self.sizes) // 64) if self.kind == "songs" else len(self.sizes)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Weighted:
         weights = np.resize(self.weights, songs) / np.max(self.weights)
         tiers, sizes = np.unique(weights, return_counts=True)
         if len(tiers) > _MOST_TIERS:
-            return Grouping("songs", np.ones(songs, int), weights, clustering=1.0)
+            return Grouping("songs", np.ones(songs, int), weights)
         # As whole numbers, weights add up and subtract without rounding.
         return Grouping("tiers", sizes[::-1], np.rint(tiers[::-1] * 2**32))
 
