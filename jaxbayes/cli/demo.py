@@ -1,15 +1,29 @@
 """`jaxbayes demo`"""
 
+from typing import Any
+
 from jaxbayes.cli.engagement_output import fit_as_json, fit_as_text
 from jaxbayes.cli.options import AsJson, Seed
+from jaxbayes.cli.playlist import as_numbers, decision_as_json
 from jaxbayes.cli.printing import as_text, print_json, records
 
 _USERS = 100_000
 _LIFT = 0.1
+_SONGS = 960
+_LOG = [(40, 11), (40, 13), (30, 8), (40, 10)]
 
 
 def demo(seed: Seed = 0, as_json: AsJson = False) -> None:
-    """Fit and score a synthetic population whose truth is known."""
+    """Fit a synthetic population whose truth is known, and curate a playlist."""
+    engagement_text, engagement_json = _engagement(seed)
+    playlist_text, playlist_json = _playlist(seed)
+    if as_json:
+        print_json({"engagement": engagement_json, "playlist": playlist_json})
+    else:
+        print("ENGAGEMENT", *engagement_text, "PLAYLIST", *playlist_text, sep="\n\n")
+
+
+def _engagement(seed: int) -> tuple[list[str], dict[str, Any]]:
     from jaxbayes import engagement
 
     users = engagement.simulate(
@@ -28,15 +42,31 @@ def demo(seed: Seed = 0, as_json: AsJson = False) -> None:
     scores = fit.score(users)
     truth = (theta - theta.mean()) / theta.std()
     coverage = truth.between(scores["low"], scores["high"]).mean()
-    if as_json:
-        print_json(fit_as_json(fit, 0.95) | {"scores": records(scores[:5]), "coverage": coverage})
-        return
-    print(
+    text = [
         f"{_USERS:,} synthetic users, 5% of their cells missing. "
-        f"The treatment truly adds {_LIFT} sd of engagement.\n",
+        f"The treatment truly adds {_LIFT} sd of engagement.",
         fit_as_text(fit, 0.95),
-        "\nThe first users and their scores, in population sds:",
-        as_text(users[:5].join(scores).assign(truth=truth)),
-        f"\nThe 95% intervals hold the true engagement of {coverage:.1%} of users.",
-        sep="\n",
+        "The first users and their scores, in population sds:\n"
+        + as_text(users[:5].join(scores).assign(truth=truth)),
+        f"The 95% intervals hold the true engagement of {coverage:.1%} of users.",
+    ]
+    return text, fit_as_json(fit, 0.95) | {"scores": records(scores[:5]), "coverage": coverage}
+
+
+def _playlist(seed: int) -> tuple[list[str], dict[str, Any]]:
+    from jaxbayes import playlist
+
+    heard = playlist.heard_so_far(_SONGS, _LOG, seed=seed)
+    decision = playlist.should_stop(_SONGS, _LOG, plays_per_day=40, seed=seed)
+    left = decision.bad_left
+    rule = playlist.StopRule(clean_run=80, share=0.01)
+    runs = playlist.simulate(
+        songs=left.songs_left, bad=left, plays_per_day=40, stop=rule, seed=seed
     )
+    text = [
+        f"{_SONGS} songs, shuffled daily. Each day's (plays, songs removed): {_LOG}.",
+        f"Different songs heard: {heard}.\n{decision}",
+        f"What if you went on until 80 plays in a row were clean?\n{runs}",
+    ]
+    simulated = {"heard": as_numbers(heard), "clean_run": runs.summary().to_dict("index")}
+    return text, decision_as_json(decision) | simulated

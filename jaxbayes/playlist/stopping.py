@@ -46,8 +46,8 @@ class Decision:
         lines.append(str(self.bad_left))
         if self.days_left:
             lines.append(
-                f"Shuffling {self.plays_per_day:,} songs a day, {_days(self.days_left)} more will "
-                f"make it {wanted} sure. Days until it is in fact so: {self.days_to_goal}."
+                f"At {self.plays_per_day:,} songs a day, it will be {wanted} sure in another "
+                f"{_days(self.days_left)}.\nDays until it is in fact so: {self.days_to_goal}."
             )
         return "\n".join([*lines, *filter(None, [self.advice])])
 

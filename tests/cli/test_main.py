@@ -20,6 +20,7 @@ def test_the_demo_is_right_and_its_second_run_is_cached(process, tmp_path):
     assert cache.parent.stat().st_mode & 0o777 == 0o700
     second = process("demo --json")
     assert (first.stderr, second.stderr, sorted(cache.iterdir())) == ("", "", programs)
-    result = json.loads(second.stdout)
+    assert json.loads(second.stdout)["playlist"]["clean_run"]["error_rate"]["mean"] > 0.9
+    result = json.loads(second.stdout)["engagement"]
     assert result["comparison"][0]["low"] < 0.1 < result["comparison"][0]["high"]
     assert result["coverage"] == pytest.approx(0.95, abs=0.004)
