@@ -35,7 +35,7 @@ def make_users(count: int, known_errors: bool, seed: int) -> Data:
     return data
 
 
-def load_jaxbayes() -> Fit:
+def load_jaxbayes(sampler: str = "auto") -> Fit:
     import arviz_stats.base  # noqa: F401  (imports are timed apart, for every contender)
 
     import jaxbayes.engagement.model
@@ -43,7 +43,7 @@ def load_jaxbayes() -> Fit:
 
     def fit(data: Data, seed: int) -> np.ndarray:
         errors = {name: f"{name}_err" for name in NAMES if f"{name}_err" in data}
-        draws = jaxbayes.engagement.fit(data, errors=errors, sampler="nuts", seed=seed).posterior
+        draws = jaxbayes.engagement.fit(data, errors=errors, sampler=sampler, seed=seed).posterior
         return _stacked(*(draws[n] for n in ("slope", "intercept", "noise_sd", "mu", "sigma")))
 
     return fit
@@ -129,6 +129,7 @@ def load_nutpie() -> Fit:
 
 
 JAXBAYES = Contender("jaxbayes", load_jaxbayes)
+JAXBAYES_NUTS = Contender("jaxbayes, NUTS", partial(load_jaxbayes, "nuts"))
 NUMPYRO = Contender("NumPyro", load_numpyro)
 NUMPYRO_MANUAL = Contender("NumPyro, MultivariateNormal", partial(load_numpyro, as_in_manual=True))
 NUTPIE = Contender("PyMC with nutpie", load_nutpie)

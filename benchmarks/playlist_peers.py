@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Contender
+from benchmarks.harness import Contender, in_fresh_process
 from jaxbayes.threads import map_on_cores
 
 Simulator = Callable[[int, int], np.ndarray]
@@ -80,7 +80,8 @@ def contenders(shuffle: str) -> list[Contender]:
         return Contender(f"Numba, {name}", partial(load_numba, kernel, *arguments))
 
     if shuffle in WEIGHTS:
-        peers = [numba("rejection from an alias table", "weighted", *_alias(WEIGHTS[shuffle]))]
+        table = in_fresh_process(_alias, WEIGHTS[shuffle])  # keeps JAX out of the peers' memory
+        peers = [numba("rejection from an alias table", "weighted", *table)]
     elif shuffle == "uniform":
         peers = [Contender("NumPy hypergeometric", load_numpy), numba("counts", "counts")]
         peers.append(numba("counts, with our generator written in", "tuned_counts"))
@@ -90,12 +91,7 @@ def contenders(shuffle: str) -> list[Contender]:
 
 
 def _alias(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    keep, other = weights / weights.mean(), np.arange(len(weights))
-    small, large = list(np.flatnonzero(keep < 1)), list(np.flatnonzero(keep >= 1))
-    while small and large:
-        song = small.pop()
-        other[song] = large[-1]
-        keep[large[-1]] -= 1 - keep[song]
-        if keep[large[-1]] < 1:
-            small.append(large.pop())
-    return keep, other
+    from jaxbayes.playlist.song_sets import alias_table
+
+    limit, other = np.divmod(alias_table(weights, len(weights))["entries"], 2**32)
+    return limit / 2**32, other.astype(int)

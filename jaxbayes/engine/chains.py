@@ -64,7 +64,7 @@ class Runner:
 
     def blocks(self, iterations: int, acceptance: float = 0.0) -> Iterator[Records]:
         """Advance every chain, tuning its step size to `acceptance` unless that is 0."""
-        size, program = self.target.size, self.target.nuts()
+        size, program = self.target.size, self.target.programs.nuts.result()
         while iterations:
             count, began = min(iterations, self._block_length), time.perf_counter()
             records = self._advance(program, count, acceptance)

@@ -36,6 +36,13 @@ class Diagnostics:
     def __str__(self) -> str:
         return self.verdict
 
+    def mixes_slowly(self, chains: int, draws: int) -> bool:
+        """Allowing for a run so short that it misses the usual limits however well it mixes."""
+        ess = min(self.min_ess_bulk, self.min_ess_tail)
+        return self.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or ess < min(
+            LEAST_ESS, chains * draws / 10
+        )
+
     def _problems(self) -> list[str]:
         ess = min(self.min_ess_bulk, self.min_ess_tail)
         problems = []

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 
 from jaxbayes.engine.chains import Runner, Tuning
-from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT, Diagnostics, measure
+from jaxbayes.engine.diagnostics import Diagnostics
 from jaxbayes.engine.drawing import Block, draw_blocks, gather
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.search import Region, Report
@@ -63,10 +63,10 @@ def _attempt(
             raise
         interrupted = True
     positions, stats = gather(blocks, plan.thinning)
-    values = report(positions)
-    notes = [f"The chains jumped between {len(tunings)} modes."] if len(tunings) > 1 else []
-    measures = {name: measure(value) for name, value in values.items()}
-    return Posterior(values, stats, measures, notes=tuple(notes), interrupted=interrupted), tunings
+    notes = (f"The chains jumped between {len(tunings)} modes.",) if len(tunings) > 1 else ()
+    return Posterior.measured(
+        report(positions), stats, notes=notes, interrupted=interrupted
+    ), tunings
 
 
 def _tune(runner: Runner, region: Region, plan: Plan) -> Tuning:
@@ -78,10 +78,7 @@ def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Pl
     """The same plan if nothing is wrong that another run could cure."""
     if found.interrupted:
         return plan
-    # A short run misses the usual limits however well it mixes.
-    slow = found.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or (
-        min(found.min_ess_bulk, found.min_ess_tail) < min(LEAST_ESS, chains * draws / 10)
-    )
+    slow = found.mixes_slowly(chains, draws)
     near_miss = slow and not found.divergences and found.max_rhat < _NEAR_MISS
     if near_miss and plan.warmup_length == 1 and plan.thinning <= 3:
         return replace(plan, thinning=2 * plan.thinning + 1)

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbayes.checks import interval_level, listed
-from jaxbayes.engine.diagnostics import MEASURES, Diagnostics, diagnose
+from jaxbayes.engine.diagnostics import MEASURES, Diagnostics, diagnose, measure
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from jaxbayes.engine.summary import Summary
+
+_LABELS = {"nuts": "NUTS draws", "corrected": "corrected draws"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +33,14 @@ class Posterior(Mapping[str, np.ndarray]):
     interrupted: bool = False
     dims: dict[str, list[str]] = field(default_factory=dict)  # name -> its axes after the draw
     coords: dict[str, list[Any]] = field(default_factory=dict)  # axis -> its labels
+
+    @classmethod
+    def measured(
+        cls, draws: dict[str, np.ndarray], stats: dict[str, np.ndarray], **fields: Any
+    ) -> Posterior:
+        return cls(
+            draws, stats, {name: measure(values) for name, values in draws.items()}, **fields
+        )
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.draws:
@@ -65,7 +75,8 @@ class Posterior(Mapping[str, np.ndarray]):
             columns = {"mean": flat.mean(axis=0), "sd": sd, "low": low, "high": high}
         table = np.concatenate([self.measures[name] for name in self])
         summary = Summary(columns | dict(zip(MEASURES, table.T, strict=True)), self._scalar_names())
-        run = f"{chains} chains of {length:,} draws; low to high is a {100 * level:g}% interval."
+        run = f"{chains} chains of {length:,} {_LABELS[self.sampler]}; "
+        run += f"low to high is a {100 * level:g}% interval."
         summary.heading = "\n".join([self.diagnostics.verdict, *self.notes, run])
         return summary
 

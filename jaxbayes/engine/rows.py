@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbayes.engine import devices
+
+RowDensity = Callable[[Any, Any], jax.Array]
 
 _ALIGNMENT = 64  # JAX uses a host buffer in place only if it starts on such a boundary
 
@@ -38,14 +40,24 @@ def to_blocks(columns: dict[str, np.ndarray], weights: np.ndarray, model: Hashab
     )
 
 
-def sum_and_gradient(
-    row_density: Callable[[Any, Any], jax.Array], params: Any, blocks: Blocks
-) -> tuple[jax.Array, Any]:
+def sum_and_gradient(row_density: RowDensity, params: Any, blocks: Blocks) -> tuple[jax.Array, Any]:
     """Differentiating inside the loop keeps every intermediate value in the cache."""
+    of_block = jax.value_and_grad(partial(_block_sum, row_density))
+    return _add_up(partial(of_block, params), blocks, (jnp.zeros(()), params))
 
-    def block_sum(params: Any, columns: Any, weights: jax.Array) -> jax.Array:
-        return (jax.vmap(row_density, in_axes=(None, -1))(params, columns) * weights).sum()
 
+def sums(row_density: RowDensity, many_params: Any, blocks: Blocks) -> jax.Array:
+    """For each set of parameters along the first axis. Each block is read once for them all."""
+    of_block = jax.vmap(partial(_block_sum, row_density), (0, None, None))
+    count = len(jax.tree.leaves(many_params)[0])
+    return _add_up(partial(of_block, many_params), blocks, jnp.zeros(count))
+
+
+def _block_sum(row_density: RowDensity, params: Any, columns: Any, weights: jax.Array) -> jax.Array:
+    return (jax.vmap(row_density, in_axes=(None, -1))(params, columns) * weights).sum()
+
+
+def _add_up(of_block: Callable[[Any, jax.Array], Any], blocks: Blocks, like: Any) -> Any:
     def add_block(index: jax.Array, total: Any) -> Any:
         block = jax.tree.map(
             lambda array: jax.lax.dynamic_index_in_dim(
@@ -53,10 +65,9 @@ def sum_and_gradient(
             ),
             (blocks.columns, blocks.weights),
         )
-        return jax.tree.map(jnp.add, total, jax.value_and_grad(block_sum)(params, *block))
+        return jax.tree.map(jnp.add, total, of_block(*block))
 
-    zero = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params))
-    return jax.lax.fori_loop(0, blocks.count, add_block, zero)
+    return jax.lax.fori_loop(0, blocks.count, add_block, jax.tree.map(jnp.zeros_like, like))
 
 
 def _block_length(row_count: int) -> int:

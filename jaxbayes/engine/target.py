@@ -2,44 +2,19 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxbayes.engine import devices
-from jaxbayes.engine.layout import Layout
-from jaxbayes.engine.rows import Blocks, sum_and_gradient
-from jaxbayes.engine.tracing import Traced
+from jaxbayes.engine.model import Arguments, Model
 
-Arguments = tuple[Any, Blocks | None]
+Program = Callable[..., Any]
 
 _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
-
-
-@dataclass(frozen=True)
-class Model:
-    """A log density without its data. Equal models share compiled code."""
-
-    layout: Layout
-    density: Traced
-    row_density: Traced | None = None
-
-    def value_and_gradient(self, position: jax.Array, arguments: Arguments) -> tuple[Any, Any]:
-        data, blocks = arguments
-
-        def outside_rows(position: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
-            params, log_jacobian = self.layout.unpack(position)
-            return self.density(params, data) + log_jacobian, params
-
-        row_density = self.row_density
-        if row_density is None or blocks is None:
-            return jax.value_and_grad(lambda position: outside_rows(position)[0])(position)
-        (value, params), pull_back = jax.vjp(outside_rows, position)
-        total, gradient = sum_and_gradient(lambda p, row: row_density(p, row, data), params, blocks)
-        return value + total, pull_back((np.ones(()), gradient))[0]
+_TALL_ROWS = 1000
 
 
 class Target:
@@ -51,49 +26,63 @@ class Target:
         self.cheap = work < _CHEAP_WORK
         # A dense whitening costs size^2 a step: worth it unless that outweighs the density.
         self.dense = self.size <= 128 or self.size**2 <= min(work, 1024**2)
+        self.tall = rows >= _TALL_ROWS and self.dense
         self.vmapped = devices.on_accelerator()
         self.arguments = jax.device_put(arguments, may_alias=True)
         leaves, structure = jax.tree.flatten(self.arguments)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        self._gradient, self._nuts = _programs(
+        self.programs = _programs(
             model, structure, shapes, self.dense, self.cheap, chains if self.vmapped else None
         )
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The value is -inf wherever it or the gradient is not finite."""
-        value, gradient = map(np.asarray, self._gradient(position, self.arguments))
+        value, gradient = map(np.asarray, self.programs.gradient(position, self.arguments))
         finite = np.isfinite(value) and np.isfinite(gradient).all()
         return float(value) if finite else -np.inf, gradient
 
     def raw_value(self, position: np.ndarray) -> float:
-        return float(self._gradient(position, self.arguments)[0])
+        return float(self.programs.gradient(position, self.arguments)[0])
 
-    def nuts(self) -> Callable[..., Any]:
-        """The compiled block of NUTS transitions, once it is ready."""
-        return self._nuts.result()
+
+class Programs:
+    """Each is compiled when first asked for; a Future does that while the mode is found."""
+
+    def __init__(
+        self, model: Model, arguments: Any, dense: bool, cheap: bool, chains: int | None
+    ) -> None:
+        self._model, self._arguments, self._size = model, arguments, model.layout.size
+        self._dense, self._cheap, self._chains = dense, cheap, chains
+        self._gradient = jax.jit(lambda position, data: model.value_and_gradient(position, data))
+        # On a CPU, the intermediate values for this many positions still fit the cache.
+        self.positions_at_once = 8 if chains is None else 64
+
+    @cached_property
+    def gradient(self) -> Program:
+        lowered = self._gradient.lower(np.zeros(self._size), self._arguments)
+        return devices.compile_program(lowered, "least" if self._cheap else "full")
+
+    @cached_property
+    def nuts(self) -> Future[Program]:
+        from jaxbayes.engine import nuts  # importing BlackJAX starts the backend
+
+        lowered = nuts.lower(self._gradient, self._arguments, self._size, self._dense, self._chains)
+        return _in_background(lowered, "light" if self._cheap else "full")
+
+    @cached_property
+    def values(self) -> Future[Program]:
+        positions = np.zeros((self.positions_at_once, self._size))
+        values = jax.jit(lambda positions, data: self._model.values(positions, data))
+        return _in_background(values.lower(positions, self._arguments), "full")
 
 
 @lru_cache(maxsize=32)
-def _programs(
-    model: Model,
-    structure: Any,
-    shapes: tuple[Any, ...],
-    dense: bool,
-    cheap: bool,
-    chains: int | None,
-) -> tuple[Callable[..., Any], Future[Callable[..., Any]]]:
-    from jaxbayes.engine import nuts  # importing BlackJAX starts the backend
+def _programs(model: Model, structure: Any, shapes: tuple[Any, ...], *options: Any) -> Programs:
+    return Programs(model, jax.tree.unflatten(structure, shapes), *options)
 
-    arguments = jax.tree.unflatten(structure, shapes)
-    gradient = jax.jit(lambda position, arguments: model.value_and_gradient(position, arguments))
-    size = model.layout.size
-    # NUTS takes longest to compile, so it does that in the background while the mode is found.
+
+def _in_background(lowered: Any, effort: devices.Effort) -> Future[Program]:
     compiler = ThreadPoolExecutor(1)
-    block = compiler.submit(
-        devices.compile_program,
-        nuts.lower(gradient, arguments, size, dense, chains),
-        "light" if cheap else "full",
-    )
+    program = compiler.submit(devices.compile_program, lowered, effort)
     compiler.shutdown(wait=False)
-    lowered = gradient.lower(np.zeros(size), arguments)
-    return devices.compile_program(lowered, "least" if cheap else "full"), block
+    return program
