@@ -12,6 +12,8 @@ from jaxbayes.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+OTHER_TABLE_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".arrow")
+
 
 def matching_files(pattern: PathLike) -> list[Path]:
     """The path itself if it exists, or else its matches as a glob, in order."""

@@ -61,7 +61,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a table with one row for each user."""
-    check_outputs([scores, save], [data])
+    check_outputs([data], table=scores, fit=save)
     interval_level(level)
     correlations = split_pairs("--error-corr", error_corr, "x:y=corxy") or {}
     options: dict[str, Any] = {
@@ -111,7 +111,7 @@ def score(
     saved: Saved, data: Data, scores: Scores = None, level: Level = 0.95, as_json: AsJson = False
 ) -> None:
     """Score users with a saved fit. Prints CSV unless told otherwise."""
-    check_outputs([scores], [saved, data])
+    check_outputs([saved, data], table=scores)
     from jaxbayes.readers.sources import read_table
     from jaxbayes.report.tables import print_csv, write_table
 

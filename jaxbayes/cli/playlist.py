@@ -77,13 +77,14 @@ def remaining(
 
 @app.command()
 def stop(
+    context: typer.Context,
     songs: options.Songs,
     log: options.LogFile = None,
     played: options.Played = None,
     bad: options.FoundBad = None,
-    at_most: options.AtMost = 0,
+    at_most: options.AtMost = None,
     share: options.Share = None,
-    confidence: options.Confidence = 0.95,
+    confidence: options.Confidence = None,
     prior: options.Prior = "1,1",
     removal: options.Removal = "1",
     clean_run: options.CleanRun = None,
@@ -95,12 +96,7 @@ def stop(
     given = options.log_arguments(log, played, bad, prior, removal)
     from jaxbayes.playlist import should_stop
 
-    rule: dict[str, Any] = {
-        "at_most": at_most,
-        "share": share,
-        "confidence": confidence,
-        "clean_run": clean_run,
-    }
+    rule = options.rule_options(context.params)
     decision = should_stop(songs, **given, **rule, plays_per_day=plays_per_day, seed=seed)
     if as_json:
         print_json(decision_as_json(decision))

@@ -1,5 +1,6 @@
 """The options of the playlist commands, and how their text becomes Python's arguments."""
 
+from dataclasses import fields, replace
 from typing import Annotated, Any
 
 import typer
@@ -25,9 +26,11 @@ Removal = Annotated[
     str, _option("The chance that a bad song is removed when it plays, or 'estimate'.", "CHANCE")
 ]
 PlaysPerDay = Annotated[int | None, _option("Songs played from each day's shuffle.", "N")]
-AtMost = Annotated[int, _option("The goal: at most this many bad songs left.", "N")]
+AtMost = Annotated[int | None, _option("The goal: at most this many bad songs left.", "N")]
 Share = Annotated[float | None, _option("The goal: a share of bad songs below this.", "SHARE")]
-Confidence = Annotated[float, _option("How sure to be of the goal.", "CHANCE")]
+Confidence = Annotated[
+    float | None, _option("How sure to be of the goal; 0.95 by default.", "CHANCE")
+]
 CleanRun = Annotated[int | None, _option("Stop after this many clean plays instead.", "N")]
 
 Runs = Annotated[int, _option("Listeners to simulate, for each setting.", "N")]
@@ -57,7 +60,11 @@ def numbers(option: str, text: str) -> list[Any]:
             count = int((last - first) / step + 1e-9) + 1
         except (ValueError, ZeroDivisionError, OverflowError):
             raise problem from None
-        if not 0 < count <= _LONGEST_RANGE:
+        if count > _LONGEST_RANGE:
+            raise InputError(
+                f"{option} has {count:,} values. Take a larger step, or a shorter range."
+            )
+        if count < 1:
             raise problem
         found += [round(first + index * step, 12) for index in range(count)]
     if not found:
@@ -70,6 +77,8 @@ def log_arguments(
 ) -> dict[str, Any]:
     if (log is None) == (played is None) or (played is None) != (bad is None):
         raise InputError("Give either --log FILE, or both --played and --bad.")
+    if played is not None and bad is not None and not 0 <= bad <= played:
+        raise InputError(f"--bad is {bad}, but must be from 0 to --played, which is {played}.")
     return {
         "log": [(played, bad)] if log is None else log,
         "prior": tuple(numbers("--prior", prior)),
@@ -84,22 +93,28 @@ def one_number(option: str, text: str) -> float:
         raise InputError(f"{option} is {text!r}. Give one number, like 0.7.") from None
 
 
-def stop_rule(stop: bool, prior: str, **options: Any) -> dict[str, Any] | None:
-    """Any option of the rule that differs from its default asks for the rule."""
-    options["prior"] = tuple(numbers("--prior", prior))
-    from jaxbayes.playlist import StopRule
-
-    return options if stop or StopRule(**options) != StopRule() else None
+def rule_options(given: dict[str, Any]) -> dict[str, Any]:
+    """From all of a command's options, those of the stopping rule that were typed."""
+    names = "at_most", "share", "confidence", "clean_run"
+    return {name: given[name] for name in names if given[name] is not None}
 
 
-def shuffles(text: str, weights: str | None, **options: Any) -> list[Any]:
-    """Each shuffle named, with the options that belong to it."""
-    from dataclasses import fields, replace
+def stop_rule(given: dict[str, Any]) -> dict[str, Any] | None:
+    if given["stop"] or rule_options(given):
+        return rule_options(given) | {"prior": tuple(numbers("--prior", given["prior"]))}
+    if given["prior"] != "1,1" and not given.get("log"):
+        raise InputError("--prior applies only to a log or a stopping rule. Add --stop.")
+    return None
 
+
+def shuffles(options: dict[str, Any]) -> list[Any]:
+    """From all of a command's options: each shuffle named, with the ones that belong to it."""
     from jaxbayes.playlist.shuffles import as_shuffle
 
-    options["weights"] = weights and numbers("--weights", weights)
-    given = {name: value for name, value in options.items() if value is not None}
+    text, names = options["shuffle"], ("weights", "artists", "clustering", "orders", "recent_days")
+    given = {name: options[name] for name in names if options[name] is not None}
+    if "weights" in given:
+        given["weights"] = numbers("--weights", given["weights"])
     found, unused = [], set(given)
     for shuffle in map(as_shuffle, split_list(text) or [text]):
         own = {field.name: given[field.name] for field in fields(shuffle) if field.name in given}

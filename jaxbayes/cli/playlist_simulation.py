@@ -13,6 +13,7 @@ from jaxbayes.errors import InputError
 
 
 def simulate(
+    context: typer.Context,
     songs: options.Songs,
     plays_per_day: Annotated[
         str, typer.Option(metavar="N[,N...]", help="A list is taken in turn.")
@@ -32,9 +33,9 @@ def simulate(
     orders: options.Orders = None,
     recent_days: options.RecentDays = None,
     stop: options.Stop = False,
-    at_most: options.AtMost = 0,
+    at_most: options.AtMost = None,
     share: options.Share = None,
-    confidence: options.Confidence = 0.95,
+    confidence: options.Confidence = None,
     prior: options.Prior = "1,1",
     clean_run: options.CleanRun = None,
     output: Annotated[Path | None, typer.Option(help="Write each day's summary here.")] = None,
@@ -45,18 +46,11 @@ def simulate(
     """Simulate many listeners in one setting."""
     if (bad is None) == (log is None):
         raise InputError("Give either --bad, or --log FILE to draw it from the posterior.")
-    check_outputs([output], [log] if log else [])
+    check_outputs([log] if log else [], table=output)
     from jaxbayes import playlist
 
     lengths = options.numbers("--plays-per-day", plays_per_day)
-    kinds = options.shuffles(
-        shuffle,
-        weights,
-        artists=artists,
-        clustering=clustering,
-        orders=orders,
-        recent_days=recent_days,
-    )
+    kinds = options.shuffles(context.params)
     if len(kinds) > 1:
         raise InputError(f"--shuffle is {shuffle!r}. Give one kind, or use sweep for several.")
     start: dict[str, Any] = {"songs": songs, "bad": bad}
@@ -71,9 +65,7 @@ def simulate(
         days=days,
         runs=runs,
         shuffle=kinds[0],
-        stop=options.stop_rule(
-            stop, prior, at_most=at_most, share=share, confidence=confidence, clean_run=clean_run
-        ),
+        stop=options.stop_rule(context.params),
         plays_variance=plays_variance,
         level=level,
         seed=seed,
@@ -88,6 +80,7 @@ def simulate(
 
 
 def sweep(
+    context: typer.Context,
     songs: options.Grid,
     bad: options.Grid,
     plays_per_day: options.Grid,
@@ -102,9 +95,9 @@ def sweep(
     orders: options.Orders = None,
     recent_days: options.RecentDays = None,
     stop: options.Stop = False,
-    at_most: options.AtMost = 0,
+    at_most: options.AtMost = None,
     share: options.Share = None,
-    confidence: options.Confidence = 0.95,
+    confidence: options.Confidence = None,
     prior: options.Prior = "1,1",
     clean_run: options.CleanRun = None,
     output: Annotated[Path | None, typer.Option(help="Write to this .csv or .parquet.")] = None,
@@ -113,7 +106,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Simulate every combination of the values given. Prints CSV unless told otherwise."""
-    check_outputs([output], [])
+    check_outputs([], table=output)
     texts = {"songs": songs, "bad": bad, "plays_per_day": plays_per_day, "days": days}
     texts |= {"removal": removal, "plays_variance": plays_variance}
     grid: dict[str, Any] = {
@@ -127,17 +120,8 @@ def sweep(
     frame = playlist.sweep(
         **grid,
         runs=runs,
-        shuffle=options.shuffles(
-            shuffle,
-            weights,
-            artists=artists,
-            clustering=clustering,
-            orders=orders,
-            recent_days=recent_days,
-        ),
-        stop=options.stop_rule(
-            stop, prior, at_most=at_most, share=share, confidence=confidence, clean_run=clean_run
-        ),
+        shuffle=options.shuffles(context.params),
+        stop=options.stop_rule(context.params),
         level=level,
         seed=seed,
     )

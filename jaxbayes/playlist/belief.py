@@ -15,7 +15,9 @@ from jaxbayes.errors import InputError
 from jaxbayes.playlist.counting import log_beta_binomial, log_choose
 from jaxbayes.playlist.rules import StopRule
 
-MOST_CELLS = 200_000_000
+MOST_CELLS = 400_000_000
+# For a day that the rule thinks impossible, so that it goes by what is least contradicted.
+_IMPOSSIBLE = -1000.0
 
 
 def tables(
@@ -39,7 +41,7 @@ def tables(
         _fill_quiet(quiet, songs, 1 - removal)
     return {
         "start": np.where(bad <= songs, start, -np.inf),
-        "quiet": quiet,
+        "quiet": np.maximum(quiet, _IMPOSSIBLE, out=quiet),
         # With `start`, a window on this gives the log of bad! / (bad - removed)!.
         "left": np.append(np.full(shape[2], -np.inf), -gammaln(bad + 1)),
         "most": rule.goal.most_among(songs - bad).astype(np.int32),

@@ -48,7 +48,13 @@ def unnoticed(
     width = min(plays, int(16 * plays**0.5) + 30) if miss else 0
     # The likeliest number x solves (bad - x)(plays - x) miss = x (good - plays + x).
     linear, constant = good - plays + miss * (bad + plays), miss * bad * plays
-    likeliest = (np.sqrt(linear**2.0 + 4 * removal * constant) - linear) / (2 * max(removal, 1e-6))
+    root = np.sqrt(linear**2.0 + 4 * removal * constant)
+    # Each form of the root is used where it does not cancel.
+    likeliest = np.where(
+        linear > 0,
+        2 * constant / np.maximum(root + linear, 1e-9),
+        (root - linear) / max(2 * removal, 1e-9),
+    )
     first = (likeliest.astype(np.int64) - width // 2).clip(0, plays - width) if miss else 0 * bad
     played = first + np.arange(width + 1)
     return played, log_hypergeometric(played, bad, good, plays) + xlog1py(played, -removal)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,33 @@ from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.runs import Runs
 from jaxbayes.playlist import belief, song_sets
 from jaxbayes.playlist.process import Mode, simulate_batch
-from jaxbayes.playlist.scenario import Count, Random, Scenario, largest
+from jaxbayes.playlist.scenario import Count, Random, Scenario, largest, least
 
 _LARGEST_BATCH = 8192
 _STATE_CELLS = 65_536  # groups times runs in a batch, to stay within the cache
 _PATH_CELLS = 2**22
+
+
+class Room(NamedTuple):
+    """The largest sizes that the arrays of some scenarios need."""
+
+    groups: int
+    songs: int
+    bad: int
+    plays: int
+
+    @classmethod
+    def for_all(cls, scenarios: list[Scenario]) -> "Room":
+        needs = [
+            (
+                len(s.grouping.sizes),
+                s.songs + 1,
+                largest(s.bad) + 1,
+                min(s.songs, largest(s.plays)) + 1,
+            )
+            for s in scenarios
+        ]
+        return cls(*np.max(needs, axis=0).tolist())
 
 
 def family(scenario: Scenario) -> Hashable:
@@ -28,10 +50,8 @@ def family(scenario: Scenario) -> Hashable:
         scenario.removal < 1,
         scenario.songs if by_size else None,
         scenario.believed_removal if scenario.follows_posterior else None,
-        *(
-            None if isinstance(count, int) else id(count)
-            for count in (scenario.bad, scenario.plays)
-        ),
+        _identity(scenario.bad),
+        _identity(scenario.plays),
     )
 
 
@@ -42,23 +62,25 @@ def launch(
     progress: bool | Progress,
     by_day: bool = False,
     batch: int | None = None,
+    room: Room | None = None,
 ) -> Runs:
     """Simulate one family. With `by_day` it is one scenario, and results have no setting axis."""
     first = scenarios[0]
     rule = "posterior" if first.follows_posterior else None if first.stop is None else "clean_run"
     recorded = max(64, _padded(first.days)) if by_day and first.days else 0
     mode = Mode(first.grouping.kind, first.grouping.orders, first.removal < 1, rule, recorded)
-    data = _shared_data(scenarios)
+    needs = Room.for_all(scenarios)
+    data = _shared_data(scenarios, Room(*map(_fitted, needs, room or needs)))
     if batch is None:
-        width = max(
-            first.grouping.width, len(data["rule"]["start"]) // 4 if rule == "posterior" else 1
-        )
+        width = len(data["sizes"]) // (64 if mode.kind == "songs" else 1)
+        if rule == "posterior":
+            width = max(width, len(data["rule"]["start"]) // 4)
         fitting = min(_LARGEST_BATCH, _STATE_CELLS // width, _PATH_CELLS // max(1, recorded))
         batch = 2 ** int(math.log2(max(16, fitting)))
     setting = {
         "songs": np.array([scenario.songs for scenario in scenarios]),
-        "bad": np.array([_least(scenario.bad) for scenario in scenarios]),
-        "plays": np.array([_least(scenario.plays) for scenario in scenarios]),
+        "bad": np.array([least(scenario.bad) for scenario in scenarios]),
+        "plays": np.array([least(scenario.plays) for scenario in scenarios]),
         "days": np.array([scenario.days for scenario in scenarios]),
         "removal": np.array([scenario.removal for scenario in scenarios]),
     }
@@ -73,10 +95,10 @@ def launch(
     )
 
 
-def _shared_data(scenarios: list[Scenario]) -> dict[str, Any]:
+def _shared_data(scenarios: list[Scenario], room: Room) -> dict[str, Any]:
     first, grouping = scenarios[0], scenarios[0].grouping
     groups = len(grouping.sizes)
-    spare = 0 if grouping.kind == "recent" else _padded(groups) - groups
+    spare = 0 if grouping.kind == "recent" else room.groups - groups
     if grouping.kind == "songs":
         spare += -(groups + spare) % 64
     data: dict[str, Any] = {
@@ -89,24 +111,34 @@ def _shared_data(scenarios: list[Scenario]) -> dict[str, Any]:
         data["evenly"] = song_sets.alias_table(np.ones(groups), groups + spare)
     for name, count in (("bad", first.bad), ("plays", first.plays)):
         if isinstance(count, Random):
-            room = 2 ** len(count.cdf).bit_length() - len(count.cdf)
-            data[f"{name}_cdf"] = np.append(count.cdf, np.ones(room))
+            ones = np.ones(2 ** len(count.cdf).bit_length() - len(count.cdf))
+            data[f"{name}_cdf"] = np.append(count.cdf, ones)
     if isinstance(first.plays, np.ndarray):
         days = max(scenario.days for scenario in scenarios)
         data["schedule"] = np.resize(first.plays, max(64, _padded(days)))
     if first.stop is not None and first.follows_posterior:
-        most_bad = max(largest(scenario.bad) for scenario in scenarios)
-        longest = min(first.songs, max(largest(scenario.plays) for scenario in scenarios))
-        rows = 1 if first.believed_removal == 1 else _padded(most_bad + 1)
-        shape = rows, _padded(longest + 1), _padded(first.songs + 1)
+        shape = 1 if first.believed_removal == 1 else room.bad, room.plays, room.songs
         data["rule"] = belief.tables(first.stop, first.songs, first.believed_removal, shape)
     elif first.stop is not None:
         data["rule"] = first.stop.clean_run
     return data
 
 
-def _least(count: Count | np.ndarray) -> int:
-    return count.low if isinstance(count, Random) else count if isinstance(count, int) else 0
+def _identity(count: Count | np.ndarray) -> Hashable:
+    return (
+        count.tobytes()
+        if isinstance(count, np.ndarray)
+        else None
+        if isinstance(count, int)
+        else id(count)
+    )
+
+
+def _fitted(size: int, room: int) -> int:
+    """The size for the largest setting of a sweep, unless a quarter of that would do."""
+    while room >= 4 * size:
+        room = -(-room // 4)
+    return _padded(room)
 
 
 def _padded(size: int) -> int:

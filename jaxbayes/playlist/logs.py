@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxbayes.errors import InputError
+from jaxbayes.playlist.day_labels import date_of, in_time_order
 from jaxbayes.playlist.limits import MOST_DAYS
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def _from_table(table: "Table", songs: int) -> Log:
     if table.has("day") or table.has("date"):
         labels, day = table.categories("day" if table.has("day") else "date")
         names = ["(blank)" if label is None else str(label).strip() for label in labels]
-        order = _in_time_order(names, day)
+        order = in_time_order(names, day)
     else:
         # Each row of counts is a day. A list of songs without days is all one.
         order = np.arange(len(table))
@@ -76,26 +76,11 @@ def _from_table(table: "Table", songs: int) -> Log:
     return _by_day(days, plays, _counts(removed.tolist(), days, 1), songs)
 
 
-def _in_time_order(names: list[str], day: np.ndarray) -> np.ndarray:
-    """Days that are numbers or ISO dates are sorted. Any others stay in the order given."""
-    for parse in (float, lambda name: datetime.fromisoformat(name).replace(tzinfo=None)):
-        try:
-            rank = np.unique([parse(name) for name in names], return_inverse=True)[1][day]
-        except ValueError:
-            continue
-        newest_first = len(rank) > 1 and rank[0] > rank[-1]
-        rows = np.arange(len(day))[:: -1 if newest_first else 1]
-        return rows[np.argsort(rank[rows], kind="stable")]
-    return np.arange(len(day))
-
-
 def _counts(values: list[Any], days: list[str], column: int) -> np.ndarray:
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     for day, value in zip(days, values, strict=True):
         if not (isinstance(value, int | float) and 0 <= value < 2**53 and value % 1 == 0):
-            shown = (
-                "blank" if value != value else f"{value:g}" if isinstance(value, float) else value
-            )
+            shown = "blank" if value != value else repr(value).removesuffix(".0")
             raise InputError(
                 f"Day {day} of the log: {('plays', 'removed')[column]} is {shown}. "
                 "Give a whole number of at least 0."
@@ -131,11 +116,12 @@ def _by_song(
     removed: np.ndarray,
     songs: int,
 ) -> Log:
-    from jaxbayes.readers.table import loosely
-
     titles, title = table.categories("song")
-    keys, song = np.unique([loosely("" if t is None else t) for t in titles], return_inverse=True)
-    song = song[title[order]] if len(order) else order
+    blank = np.array([t is None or not str(t).strip() for t in titles], bool)[title[order]]
+    song = _identities(table, "song")
+    if table.has("artist"):
+        song = song * len(table) + _identities(table, "artist")
+    keys, song = np.unique(song[order], return_inverse=True)
 
     def refuse(wrong: np.ndarray, problem: str) -> None:
         if wrong.any():
@@ -144,7 +130,7 @@ def _by_song(
             problem = problem.format(song=repr(titles[title[row]]))
             raise InputError(f"{table.place(None, row)} (day {names[day[play]]}): {problem}")
 
-    refuse(keys[song] == "", "the song is blank. Name it, or remove the row.")
+    refuse(blank, "the song is blank. Name it, or remove the row.")
     refuse(~np.isin(removed, (0, 1)), "removed is neither 0 nor 1. Give one row for each play.")
     removed_at = np.full(len(keys), len(song))
     np.minimum.at(removed_at, song[removed == 1], np.flatnonzero(removed))
@@ -159,7 +145,10 @@ def _by_song(
             "Give the size of the playlist before any removal."
         )
     plays, gone = np.bincount(song, minlength=len(keys)), removed_at < len(song)
-    days, index = np.unique(day, return_inverse=True)
+    # A label that comes round again, as a weekday does, is a new day.
+    date = np.unique([date_of(name) for name in names], return_inverse=True)[1][day]
+    new_day = np.diff(date, prepend=-1) != 0
+    days, index = day[new_day], new_day.cumsum() - 1
     return Log(
         days=[names[i] for i in days],
         plays=np.bincount(index),
@@ -168,6 +157,14 @@ def _by_song(
         kept=plays[~gone],
         spared=int((plays[gone] - 1).sum()),
     )
+
+
+def _identities(table: "Table", column: str) -> np.ndarray:
+    """A number for each row, the same where the text differs only in case or padding."""
+    from jaxbayes.readers.table import loosely
+
+    texts, text = table.categories(column)
+    return np.unique([loosely(each) for each in texts], return_inverse=True)[1][text]
 
 
 def _since_last(removed: np.ndarray, plays: np.ndarray) -> int:

@@ -41,7 +41,8 @@ class BadLeft(Discrete):
             low, high = self.removal_interval
             text += (
                 f"\nFrom the log, a bad song is removed on {self.removal:.0%} of its plays "
-                f"(95% interval {low:.0%} to {high:.0%})."
+                f"(95% interval {low:.0%} to {high:.0%}). Plays of songs removed only later: "
+                f"{self.log.spared:,}."
             )
         return text
 

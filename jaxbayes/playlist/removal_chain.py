@@ -12,9 +12,9 @@ _KERNEL_CELLS = 500_000
 
 
 class Kernel(NamedTuple):
-    """One day, from each of the counts of bad songs `low`, `low + 1`, ..."""
+    """One day, from each of some evenly spaced counts of bad songs."""
 
-    low: int
+    bad: range
     removed: np.ndarray  # the numbers that may be removed
     chances: np.ndarray  # (measure, count, number removed)
 
@@ -25,14 +25,14 @@ class RemovalChain:
     plays: int  # a day, at most the size of the playlist
     removal: float
 
-    def kernel(self, low: int, high: int, with_unheard: bool = False) -> Kernel:
+    def kernel(self, counts: range, with_unheard: bool = False) -> Kernel:
         """`with_unheard` adds five measures, each weighted by the chance that particular songs
         go unplayed: one good, two good, one bad, two bad, and one of each."""
-        bad = np.arange(low, high + 1)[:, None]
+        bad = np.array(counts)[:, None]
         # Filler songs stand in for the plays that a playlist shorter than the day cannot supply.
         others = np.maximum(self.good, self.plays - bad)
         means = self.plays * bad / (bad + others)
-        played = plausible_counts(means.min(), means.max(), min(high, self.plays))
+        played = plausible_counts(means.min(), means.max(), min(counts[-1], self.plays))
         chances = np.exp(log_hypergeometric(played, bad, others, self.plays))
         weighted = [chances / chances.sum(axis=1, keepdims=True)]
         if with_unheard:
@@ -40,10 +40,10 @@ class RemovalChain:
             bad_1, bad_2 = _unplayed(bad, played)
             weighted += [weighted[0] * w for w in (good_1, good_2, bad_1, bad_2, good_1 * bad_1)]
         if self.removal == 1:
-            return Kernel(low, played, np.stack(weighted))
+            return Kernel(counts, played, np.stack(weighted))
         removed = plausible_counts(self.removal * played[0], self.removal * played[-1], played[-1])
         return Kernel(
-            low, removed, np.stack(weighted) @ binomial(removed, played[:, None], self.removal)
+            counts, removed, np.stack(weighted) @ binomial(removed, played[:, None], self.removal)
         )
 
     def days(self, bad: int, with_unheard: bool = False) -> Iterator[tuple[int, np.ndarray]]:
@@ -51,22 +51,27 @@ class RemovalChain:
         low, mass, kernel = bad, np.ones((6 if with_unheard else 1, 1)), None
         while True:
             yield low, mass
-            width = mass.shape[1]
-            if kernel is None or low < kernel.low:
-                reach = min(20 * self.plays, self._rows_at_once())  # enough for some days
-                kernel = self.kernel(max(0, low - reach), low + width - 1, with_unheard)
-            chances = kernel.chances[:, low - kernel.low :][:, :width]
-            target = (np.arange(width)[:, None] + (kernel.removed[-1] - kernel.removed)).ravel()
-            flows = mass[..., None] * chances
-            mass = np.stack([np.bincount(target, flow.ravel()) for flow in flows])
+            high, stride = low + mass.shape[1] - 1, self._stride(low, mass[0])
+            first = low + -low % stride
+            if kernel is None or stride != kernel.bad.step or first < kernel.bad.start:
+                ahead = min(20 * self.plays // stride, self._rows_at_once(), first // stride)
+                kernel = self.kernel(range(first - ahead * stride, high + 1, stride), with_unheard)
+            sources = mass[:, first - low :: stride] * stride
+            chances = kernel.chances[:, kernel.bad.index(first) :][:, : sources.shape[1]]
+            target = stride * np.arange(sources.shape[1])[:, None] + (
+                kernel.removed[-1] - kernel.removed
+            )
+            mass = np.stack(
+                [np.bincount(target.ravel(), flow.ravel()) for flow in sources[..., None] * chances]
+            )
             kept = occupied(mass[0])
-            low, mass = int(low - kernel.removed[-1] + kept.start), mass[:, kept]
+            low, mass = int(first - kernel.removed[-1] + kept.start), mass[:, kept]
 
     def days_to_clean_moments(self, bad: int) -> tuple[float, float]:
         """The mean and variance, by solving upwards from a clean playlist."""
         moments, step = np.zeros((bad + 1, 2)), self._rows_at_once()
         for low in range(1, bad + 1, step):
-            kernel = self.kernel(low, min(bad, low + step - 1))
+            kernel = self.kernel(range(low, min(bad + 1, low + step)))
             leaving = kernel.removed > 0
             removed, chances = kernel.removed[leaving], kernel.chances[0][:, leaving]
             for count, (row, total) in enumerate(
@@ -76,6 +81,15 @@ class RemovalChain:
                 mean = (1 + mean) / total
                 moments[count] = mean, (2 * mean - 1 + square) / total
         return moments[bad, 0], moments[bad, 1] - moments[bad, 0] ** 2
+
+    def _stride(self, low: int, mass: np.ndarray) -> int:
+        """Where both the law and a day's step are wide and smooth, a sum over every few counts
+        equals the full sum to rounding: its error falls as exp(-2 (pi sd / stride)^2)."""
+        size = max(self.good + low, self.plays)
+        share = self.removal * low / size
+        step_variance = self.plays * share * (1 - share) * (1 - self.plays / size)
+        sd = min(step_variance**0.5, 0.4 / mass.max())  # a normal's peak is 0.4 over its sd
+        return max(1, int(sd / 3))
 
     def _rows_at_once(self) -> int:
         return int(_KERNEL_CELLS / min(self.plays + 1, 20 * self.plays**0.5))

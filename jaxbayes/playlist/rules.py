@@ -73,7 +73,11 @@ class StopRule:
     def __str__(self) -> str:
         if self.clean_run is not None:
             return f"stop after {self.clean_run:,} clean plays, hoping that {self.goal}"
-        return f"stop when {100 * self.confidence:g}% sure that {self.goal}"
+        text = f"stop when {100 * self.confidence:g}% sure that {self.goal}"
+        text += "" if self.prior == (1, 1) else ", from the prior ({:g}, {:g})".format(*self.prior)
+        return (
+            text if self.removal is None else f"{text}, believing that removal is {self.removal:g}"
+        )
 
     @property
     def goal(self) -> Goal:

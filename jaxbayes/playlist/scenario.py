@@ -16,7 +16,7 @@ from jaxbayes.playlist.shuffles import Grouping, Shuffle, as_shuffle
 
 MOST_RUNS = 200_000_000
 MOST_WORK = 2e13  # in plays of a uniform shuffle: a little over an hour on two cores
-_TAIL = 1e-10
+_TAIL = 1e-8
 
 
 class Random(NamedTuple):
@@ -73,6 +73,10 @@ def largest(count: Count | np.ndarray) -> int:
     return int(count.max()) if isinstance(count, np.ndarray) else count
 
 
+def least(count: Count | np.ndarray) -> int:
+    return count.low if isinstance(count, Random) else count if isinstance(count, int) else 0
+
+
 def typical(count: Count | np.ndarray) -> float:
     if isinstance(count, Random):
         return count.mean
@@ -123,7 +127,7 @@ def _day_lengths(plays: Any, variance: Any) -> Count | np.ndarray:
         return _overdispersed(float(plays), float(variance))
     if hasattr(plays, "ppf"):
         return _random("plays_per_day", plays, limits.MOST_SONGS)
-    if isinstance(plays, Real):
+    if isinstance(plays, Real) or getattr(plays, "ndim", 1) == 0:
         return limits.day_length(plays, least=0)
     schedule = limits.whole_numbers("plays_per_day", plays, most=limits.MOST_SONGS)
     if schedule.ndim > 1 or not schedule.size:
@@ -146,6 +150,7 @@ def _overdispersed(mean: float, variance: float) -> Random:
     return _random("plays_per_day", law, limits.MOST_SONGS)
 
 
+@lru_cache(maxsize=256)  # so that the settings of a sweep share one
 def _random(name: str, law: Any, most: int) -> Random:
     if not hasattr(law, "pmf") or np.ndim(law.mean()):
         raise InputError(f"{name} must be one distribution of whole numbers, as bad_left gives.")

@@ -62,7 +62,7 @@ def clean_run_needed(
     size = None if songs is None else song_count(songs)
     if share == 0 and (size is None or by == "mean"):
         raise InputError("share is 0, which needs a finite playlist. Give songs=, by probability.")
-    goal = Goal.checked(0, share or None)
+    goal = Goal.checked(0, fraction("share", share, ends=True) or None)
 
     def probability(clean: int) -> float:
         if size is None:

@@ -10,13 +10,25 @@ import numpy as np
 
 from jaxbayes.checks import interval_level, whole_number
 from jaxbayes.engine.runs import Runs
+from jaxbayes.engine.tally import Tally
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.outcomes import estimates, is_wrong
 from jaxbayes.playlist.rules import StopRule
-from jaxbayes.playlist.scenario import MOST_RUNS, Scenario, check_scenario, require_finishable
+from jaxbayes.playlist.scenario import (
+    MOST_RUNS,
+    Random,
+    Scenario,
+    check_scenario,
+    largest,
+    least,
+    require_finishable,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
+
+MOST_TALLY_CELLS = 50_000_000
+_FREE_TALLY_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +38,7 @@ class Simulation:
     runs: Runs
     scenario: Scenario
     level: float
+    seed: int
 
     @property
     def bad_left(self) -> np.ndarray:
@@ -61,7 +74,7 @@ class Simulation:
 
         tail = (1 - self.level) / 2
         columns = {"day": np.arange(1, self.scenario.days + 1)}
-        for key, tally in sorted(self.runs.tallies.items()):
+        for key, tally in sorted(self._tallies().items()):
             name = key.removesuffix("_by_day")
             columns |= {f"{name}_mean": tally.mean(), f"{name}_se": tally.se()}
             for label, level in (("low", tail), ("median", 0.5), ("high", 1 - tail)):
@@ -119,6 +132,19 @@ class Simulation:
             raise InputError("This simulation had no stopping rule. Give one with stop=.")
         return self.scenario.stop
 
+    def _tallies(self) -> dict[str, Tally]:
+        """Those too large to count unasked come from running the same runs again."""
+        if self.runs.tallies or not self.scenario.days:
+            return self.runs.tallies
+        if (cells := _tally_cells(self.scenario, len(self.heard))) > MOST_TALLY_CELLS:
+            raise InputError(
+                f"by_day would need {cells:,.0f} counts, and the limit is {MOST_TALLY_CELLS:,}. "
+                "Simulate fewer days or runs."
+            )
+        from jaxbayes.playlist.launch import launch
+
+        return launch([self.scenario], len(self.heard), self.seed, True, by_day=True).tallies
+
     def _all(self, value: Any) -> np.ndarray:
         return np.full(len(self.bad_left), value)
 
@@ -158,6 +184,16 @@ def simulate(
     require_finishable(runs * scenario.work(), f"A simulation of {runs:,} runs")
     from jaxbayes.playlist.launch import launch
 
-    return Simulation(
-        launch([scenario], runs, seed, progress, by_day=True, batch=batch), scenario, level
-    )
+    by_day = _tally_cells(scenario, runs) < _FREE_TALLY_CELLS
+    results = launch([scenario], runs, seed, progress, by_day=by_day, batch=batch)
+    if not by_day:
+        results = Runs({name: values[0] for name, values in results.items()}, {}, by_setting=False)
+    return Simulation(results, scenario, level, seed)
+
+
+def _tally_cells(scenario: Scenario, runs: int) -> float:
+    """Days, times the different values that one day can have."""
+    spread = largest(scenario.bad) - least(scenario.bad) + 4 * scenario.songs**0.5
+    if isinstance(scenario.plays, Random):
+        spread += min(scenario.songs, largest(scenario.plays) * scenario.days**0.5)
+    return scenario.days * min(runs, spread)

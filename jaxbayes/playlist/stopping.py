@@ -1,21 +1,22 @@
 """`should_stop`: is the playlist clean enough, and if not, how long will it take?"""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
 
 from jaxbayes.checks import whole_number
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.limits import day_length
 from jaxbayes.playlist.remaining import BadLeft, bad_left
-from jaxbayes.playlist.rules import StopRule
-from jaxbayes.playlist.waiting import days_until
+from jaxbayes.playlist.rules import Goal, StopRule
+from jaxbayes.playlist.waiting import days_until, plays_in_order
 
 _LEAST_REMOVAL = 1e-3
+_WORTH_ORDER = 0.1  # with less removal than this, the order of play hardly matters
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,14 +57,14 @@ class Decision:
         """A quicker way than shuffling, if there is one."""
         if self.days_without_shuffling >= self.days_left:
             return None
-        left, takes = self.bad_left, f"takes {_days(self.days_without_shuffling)}"
+        left, takes = self.bad_left, f"That takes {_days(self.days_without_shuffling)}."
         if left.removal < 1:
-            return f"Quicker: play the playlist through in order, again and again. That {takes}."
+            return f"Quicker: play the playlist through in order, again if need be. {takes}"
         if left.unheard is not None:
-            return f"Quicker: play the {left.unheard:,} unheard songs once. That {takes}."
+            return f"Quicker: work through the {left.unheard:,} unheard songs, once each. {takes}"
         return (
-            "Quicker: play the unheard songs once. Even if you cannot tell which they are, "
-            f"playing all {left.songs_left:,} through without reshuffling {takes}."
+            "Quicker: play the unheard songs once each. If you cannot tell which they are, work "
+            f"through all {left.songs_left:,} without reshuffling. {takes}"
         )
 
 
@@ -105,45 +106,43 @@ def should_stop(
         raise InputError("The log has no plays to forecast from. Give plays_per_day.")
     probability = float(left.cdf(rule.goal.most_among(left.songs_left)))
     sure = probability >= rule.confidence * (1 - 1e-12)
-    days_to_goal = Discrete(lambda: _days_law(left, rule, probability, plays, rng))
+    runs = int(np.clip(200 / (1 - rule.confidence), 10_000, 200_000))
+
+    def time_to_goal(simulate: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Discrete:
+        return Discrete(lambda: _time_law(left, rule.goal, probability, runs, simulate))
+
+    days_to_goal = time_to_goal(
+        lambda most, bad: days_until(most, bad, left.songs_left - bad, plays, left.removal, rng)
+    )
+    days_left = days_in_order = 0 if sure else int(days_to_goal.ppf(rule.confidence))
+    if not sure and left.removal >= _WORTH_ORDER:
+        pool = left.unheard if left.unheard and left.removal == 1 else left.songs_left
+        in_order = time_to_goal(
+            lambda most, bad: plays_in_order(most, bad, pool, left.removal, rng)
+        )
+        days_in_order = min(days_left, math.ceil(in_order.ppf(rule.confidence) / plays))
     return Decision(
         stop=sure if rule.clean_run is None else left.log.clean_run >= rule.clean_run,
         probability=probability,
-        days_left=0 if sure else int(days_to_goal.ppf(rule.confidence)),
+        days_left=days_left,
         days_to_goal=days_to_goal,
-        days_without_shuffling=0 if sure else math.ceil(_plays_in_order(left, rule) / plays),
+        days_without_shuffling=days_in_order,
         bad_left=left,
         rule=rule,
         plays_per_day=plays,
     )
 
 
-def _days_law(
-    left: BadLeft, rule: StopRule, met: float, plays: int, rng: np.random.Generator
+def _time_law(
+    left: BadLeft, goal: Goal, met: float, runs: int, simulate: Callable[..., np.ndarray]
 ) -> Law:
     """The chance that the goal is met already is exact, so only the other cases are simulated."""
     if met >= 1:
         return Law.starting_at(0, np.ones(1))
-    runs = int(np.clip(200 / (1 - rule.confidence), 10_000, 200_000))
     bad = left.ppf(met + (1 - met) * (np.arange(runs) + 0.5) / runs)
-    bad = bad.clip(min=rule.goal.most_among(left.songs_left) + 1)
-    good = left.songs_left - bad
-    days = Law.from_runs(
-        days_until(rule.goal.most_beside(good), bad, good, plays, left.removal, rng)
-    )
-    return Law(np.append(0, days.values), np.append(met, (1 - met) * days.chances), days.method)
-
-
-def _plays_in_order(left: BadLeft, rule: StopRule) -> float:
-    """Plays in as many whole passes through the playlist as the goal needs."""
-    if left.removal == 1:
-        return left.songs_left if left.unheard is None else left.unheard
-    bad = left.ppf((np.arange(2000) + 0.5) / 2000)
-    most, plays, survival = rule.goal.most_beside(left.songs_left - bad), 0.0, 1.0
-    while not plays or bdtr(np.minimum(most, bad), bad, survival).mean() < rule.confidence:
-        plays += left.songs_left - left.mean() * (1 - survival)
-        survival *= 1 - left.removal
-    return plays
+    bad = bad.clip(min=goal.most_among(left.songs_left) + 1)
+    time = Law.from_runs(simulate(goal.most_beside(left.songs_left - bad), bad))
+    return Law(np.append(0, time.values), np.append(met, (1 - met) * time.chances), time.method)
 
 
 def _percent(probability: float) -> str:

@@ -74,6 +74,8 @@ def sweep(
     }
     if any(scenario.stop for scenario in scenarios):
         columns["stop"] = [scenario.stop and str(scenario.stop) for scenario in scenarios]
+    if any(isinstance(scenario.plays, np.ndarray) for scenario in scenarios):
+        columns["schedule"] = [", ".join(map(str, s[2])) if np.ndim(s[2]) else None for s in grid]
     if plays_variance is not None:
         columns["plays_variance"] = [setting[-1] for setting in grid]
     with Progress.for_stage(progress, "Sweeping", count * runs) as bar:
@@ -81,17 +83,23 @@ def sweep(
 
 
 def _is_single(option: Any) -> bool:
-    return isinstance(option, str | Mapping) or not isinstance(option, Sized) or np.isscalar(option)
+    return (
+        isinstance(option, str | Mapping)
+        or not isinstance(option, Sized)
+        or getattr(option, "ndim", 1) == 0
+    )
 
 
 def _run_all(
     scenarios: list[Scenario], runs: int, level: float, seed: int, progress: Progress
 ) -> dict[str, np.ndarray]:
-    from jaxbayes.playlist.launch import family, launch
+    from jaxbayes.playlist.launch import Room, family, launch
 
-    families = defaultdict(list)
+    families, by_shuffle = defaultdict(list), defaultdict(list)
     for index, scenario in enumerate(scenarios):
         families[family(scenario)].append(index)
+        by_shuffle[scenario.shuffle].append(scenario)
+    rooms = {shuffle: Room.for_all(alike) for shuffle, alike in by_shuffle.items()}
     columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(scenarios), np.nan))
     at_once = max(1, _RUNS_AT_ONCE // runs)
     for members in families.values():
@@ -99,8 +107,9 @@ def _run_all(
         members.sort(key=lambda i: (scenarios[i].days, largest(scenarios[i].plays)))
         for start in range(0, len(members), at_once):
             rows = members[start : start + at_once]
-            results = launch([scenarios[i] for i in rows], runs, seed, progress)
-            for outcome, found in estimates(results, scenarios[rows[0]].stop, level).items():
+            some = [scenarios[i] for i in rows]
+            results = launch(some, runs, seed, progress, room=rooms[some[0].shuffle])
+            for outcome, found in estimates(results, some[0].stop, level).items():
                 for statistic, values in found.items():
                     plain = statistic == "mean" and "sd" not in found
                     columns[outcome if plain else f"{outcome}_{statistic}"][rows] = values

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from jaxbayes.checks import listed
 from jaxbayes.errors import InputError
-from jaxbayes.files import matching_files
+from jaxbayes.files import OTHER_TABLE_FORMATS, matching_files
 from jaxbayes.readers.table import Table
 
 _IN_MEMORY = "the data"
@@ -116,7 +116,7 @@ def _from_file(path: Path) -> Table:
     if not path.is_file():
         raise InputError(f"{path} is not a file. For a folder, give a pattern like {path}/*.csv.")
     suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip"):
+    if suffix in OTHER_TABLE_FORMATS:
         raise InputError(f"Cannot read {path}: only CSV and Parquet are read. Save it as one.")
     if suffix in (".parquet", ".pq", ".parq"):
         return _from_parquet(path)

@@ -61,6 +61,12 @@ def test_simulate(command):
     assert re.search(r"with 913 songs.*\nBad songs left: 2(19|20|21)\.", command(line).out)
 
 
+def test_a_rule_runs_when_one_of_its_options_is_typed(command):
+    line = "playlist simulate --songs 960 --log log.csv --plays-per-day 40 --days 5 --runs 50"
+    assert "The rule" not in command(f"{line} --prior 1,20").out
+    assert "The rule" in command(f"{line} --confidence 0.95").out
+
+
 def test_sweep(command):
     line = "playlist sweep --songs 500,960 --bad 0:100:50 --plays-per-day 40 --days 20 --runs 200"
     command(f"{line} --output grid.parquet")
@@ -76,10 +82,11 @@ def test_sweep(command):
     [
         ("heard --songs 960", "Give either --plays"),
         ("remaining --songs 960 --played 5", "both --played and --bad"),
-        ("remaining --songs 960 --played 5 --bad 6", "6 songs were removed, but only 5"),
+        ("remaining --songs 960 --played 5 --bad 6", "--bad is 6"),
         ("stop --songs 50 --log log.csv", "Day 2"),
         ("stop --songs 960 --log log.csv --prior 1", "two positive numbers"),
         (f"simulate {SETTING} --days 5 --weights 1,2", "--weights does not apply"),
+        (f"sweep {SETTING} --days 5 --output grid.xlsx", "written as .csv"),
         (f"sweep {SETTING} --days 5:x", "--days is '5:x'"),
         (f"sweep {SETTING} --days 1:30000 --runs 1000000 --output grid.csv", "too large to finish"),
     ],

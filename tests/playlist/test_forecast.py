@@ -31,7 +31,7 @@ def test_the_big_reference_playlist(exact):
 def test_the_tiny_reference_playlist(exact):
     for name, case in exact["process"]["tiny"].items():
         removal = Fraction(name[2:])
-        kernel = RemovalChain(4, 2, float(removal)).kernel(0, 2).chances[0]
+        kernel = RemovalChain(4, 2, float(removal)).kernel(range(3)).chances[0]
         for row, expected in zip(kernel, case["kernel_P_removed_given_badleft"], strict=True):
             assert list(row[: len(expected)]) == list(map(number, expected))
         for day, values in case["after_day"].items():
@@ -84,9 +84,19 @@ def test_imperfect_removal_gives_exact_moments_and_labelled_quantiles():
     )
 
 
-@pytest.mark.parametrize(("plays", "removal"), [(10, 1.0), (10, 0.5), (300, 0.7)])
-def test_leaping_days_matches_the_exact_law(plays, removal, monkeypatch):
-    setting = {"songs": 2000, "bad": 900, "plays_per_day": plays, "days": 0, "removal": removal}
+@pytest.mark.parametrize(
+    ("bad", "plays", "removal"),
+    [
+        (900, 10, 1.0),
+        (900, 10, 0.5),
+        (900, 300, 0.7),
+        (1990, 5, 1.0),
+        (2000, 3, 1.0),
+        (2000, 5, 0.8),
+    ],
+)
+def test_leaping_days_matches_the_exact_law(bad, plays, removal, monkeypatch):
+    setting = {"songs": 2000, "bad": bad, "plays_per_day": plays, "days": 0, "removal": removal}
     law = forecast(**setting).days_to_clean
     assert law.exact
     monkeypatch.setattr(forecasting, "_AFFORDABLE", 0)
@@ -95,6 +105,17 @@ def test_leaping_days_matches_the_exact_law(plays, removal, monkeypatch):
     # The Kolmogorov-Smirnov limit at 1e-4 for 40,000 runs.
     assert np.abs(leapt.cdf(values) - law.cdf(values)).max() < 0.011
     assert np.abs(leapt.cdf(1.04 * values) - law.cdf(values)).max() > 0.011
+
+
+def test_striding_over_counts_changes_nothing(monkeypatch):
+    setting = {"songs": 8000, "bad": 3000, "plays_per_day": 900, "days": 12, "removal": 0.8}
+    strided, values = forecast(**setting), np.arange(3001)
+    found = strided.bad_left.pmf(values), strided.heard.mean(), strided.heard.std()
+    monkeypatch.setattr(RemovalChain, "_stride", lambda *_: 1)
+    plain = forecast(**setting)
+    assert not np.array_equal(found[0], plain.bad_left.pmf(values))
+    np.testing.assert_allclose(found[0], plain.bad_left.pmf(values), atol=1e-12)
+    assert found[1:] == pytest.approx((plain.heard.mean(), plain.heard.std()), rel=1e-7)
 
 
 def test_a_million_songs():

@@ -129,6 +129,44 @@ def test_songs_heard_given_counts_against_listeners_with_the_same_counts(removal
     assert heard_so_far(8, named, removal=removal).support() == (matching[-1],) * 2
 
 
+@pytest.mark.parametrize(("songs", "removal"), [(960, 0), (5000, 0), (960, 1e-9)])
+def test_without_removal_a_log_says_nothing(songs, removal):
+    assert bad_left(songs, [(500, 0)], removal=removal).mean() == pytest.approx(songs / 2, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("label", "newest_first"),
+    [
+        ("%Y-%m-%d %H:%M", False),
+        ("%Y-%m-%dT%H:%M", True),
+        ("%a", False),
+        ("%d.%m", False),
+        ("%d", False),
+        ("%d/%m/%Y", True),
+        ("%m/%d/%Y %H:%M", True),
+        ("%d %b %Y", True),
+        ("%j", True),
+    ],
+)
+def test_days_labelled_in_any_way(label, newest_first):
+    *_, (plays, _) = twins.listen(50, 20, [10] * 12, 0.6)
+    start = pd.Timestamp("2026-01-27 10:00")
+    rows = [
+        ((start + pd.Timedelta(days=day, minutes=row)).strftime(label), song, removed)
+        for row, (day, song, removed) in enumerate(plays)
+    ]
+    log = bad_left(50, rows[::-1] if newest_first else rows).log
+    assert list(zip(log.plays, log.removed, strict=True)) == twins.by_day(plays)
+
+
+def test_a_log_sorted_by_song_and_one_title_by_two_artists():
+    *_, (plays, _) = twins.listen(50, 20, [10] * 12, 0.6)
+    log = bad_left(50, sorted(plays, key=lambda play: play[1])).log
+    assert list(zip(log.plays, log.removed, strict=True)) == twins.by_day(plays)
+    left = bad_left(10, {"song": ["Intro"] * 2, "artist": ["A", "B"], "removed": [0, 1]})
+    assert (left.removal, left.unheard) == (1, 8)
+
+
 def test_every_form_of_log_gives_one_answer(tmp_path):
     *_, (plays, _) = twins.listen(50, 20, [10] * 12, 0.6)
     counts = pd.DataFrame(twins.by_day(plays), columns=["Plays", "Removed"])

@@ -13,6 +13,7 @@ from jaxbayes.playlist import (
     distinct_heard,
     forecast,
     simulate,
+    simulation,
     sweep,
 )
 from tests.monte_carlo import LEAST_P, LIMIT, fit_p_value, same_law_p_value
@@ -174,6 +175,22 @@ def test_a_sweep_is_its_simulations_and_compiles_once(compilations):
         )
         assert row["clean"] == np.mean(runs.bad_left == 0)
     assert not compilations
+
+
+def test_a_sweep_over_sizes_of_groups_compiles_once(compilations):
+    setting = BIG | {"shuffle": "artists", "runs": 50}
+    frame = sweep(**setting | {"songs": range(500, 1500, 100)})
+    assert len(compilations) <= 1
+    assert frame["heard_mean"][4] == simulate(**setting | {"songs": 900}).heard.mean()
+
+
+def test_days_too_many_to_count_unasked_are_counted_on_demand(monkeypatch):
+    eager = simulate(**BIG, runs=500)
+    monkeypatch.setattr(simulation, "_FREE_TALLY_CELLS", 0)
+    lazy = simulate(**BIG, runs=500)
+    assert not lazy.runs.tallies
+    np.testing.assert_array_equal(lazy.heard, eager.heard)
+    pd.testing.assert_frame_equal(lazy.by_day, eager.by_day)
 
 
 def test_a_sweep_over_shuffles_and_rules():

@@ -40,9 +40,32 @@ def test_playing_the_unheard_songs_is_suggested_when_quicker():
     assert (counted.stop, counted.days_without_shuffling) == (False, 23)
     assert "all 913" in counted.advice
     named = should_stop(960, [(1 + song // 40, song, song % 4 == 0) for song in range(800)])
-    assert "play the 160 unheard songs once. That takes 4 days" in str(named)
+    assert "the 160 unheard songs, once each. That takes 4 days" in str(named)
     assert 23 < should_stop(960, LOG, removal=0.7).days_without_shuffling < counted.days_left * 1.5
-    assert should_stop(960, [(40, 0)] * 5, share=0.01).advice is None
+    assert should_stop(960, LOG, plays_per_day=960).advice is None
+
+
+@pytest.mark.parametrize(("most", "removal"), [(100, 1.0), (20, 0.7)])
+def test_playing_in_order_counts_only_the_plays_needed(most, removal):
+    decision = should_stop(960, LOG, at_most=most, removal=removal, plays_per_day=10)
+    rng, needed = np.random.default_rng(0), []
+    for bad in decision.bad_left.rvs(1500):
+        playlist, plays = rng.permutation(np.arange(913) < bad), 0
+        while playlist.sum() > most:
+            removed = playlist & (rng.random(len(playlist)) < removal)
+            plays += min(
+                len(playlist), np.searchsorted(removed.cumsum(), playlist.sum() - most) + 1
+            )
+            playlist = playlist[~removed]
+        needed.append(plays / 10)
+    low, high = np.quantile(needed, [0.925, 0.975])  # 4.5 standard errors about 0.95
+    assert low <= decision.days_without_shuffling <= high + 1 < decision.days_left
+
+
+def test_a_rule_whose_belief_is_contradicted_still_stops():
+    assert simulate(
+        songs=100, bad=60, plays_per_day=70, removal=0.3, stop={"removal": 1}
+    ).stopped.all()
 
 
 def test_a_clean_run_can_be_asked_for_and_shows_how_little_it_means():
