@@ -12,7 +12,19 @@ from jaxbayes.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-OTHER_TABLE_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".arrow")
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+OTHER_TABLE_FORMATS = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".json",
+    ".jsonl",
+    ".zip",
+    ".feather",
+    ".arrow",
+    ".bz2",
+    ".xz",
+)
 
 
 def matching_files(pattern: PathLike) -> list[Path]:

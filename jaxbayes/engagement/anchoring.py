@@ -28,18 +28,26 @@ def choose_anchor(loading: np.ndarray) -> tuple[int, str | None]:
 
 
 def to_reported(
-    line: Line, origin: np.ndarray, unit: np.ndarray, shares: np.ndarray, anchor: int | None
+    line: Line,
+    origin: np.ndarray,
+    unit: np.ndarray,
+    shares: np.ndarray,
+    anchor: int | None,
+    rising: int | None,
 ) -> dict[str, np.ndarray]:
     """`line` holds standardised draws, (chain, draw, column or group).
+
+    Theta is in the units of the column `anchor`, and scores rise with the column `rising`. Either
+    is chosen if it is None.
 
     The likelihood is the same when engagement changes sign, so each draw is turned to agree with
     the rest. Forcing one loading to be positive while sampling would create a false mode instead.
     """
     flat = line.loading.reshape(-1, len(unit))
-    if anchor is None:
-        anchor = choose_anchor(flat)[0]
+    rising = choose_anchor(flat)[0] if rising is None else rising
+    anchor = rising if anchor is None else anchor
     signs = _signs(flat)
-    signs = (signs * np.copysign(1, signs @ flat[:, anchor])).reshape(*line.loading.shape[:2], 1)
+    signs = (signs * np.copysign(1, signs @ flat[:, rising])).reshape(*line.loading.shape[:2], 1)
     mean = (line.shift @ shares)[..., None]
     sd = np.sqrt((line.spread**2 + (line.shift - mean) ** 2) @ shares)[..., None]
     centre, loading = origin + unit * line.centre, unit * line.loading

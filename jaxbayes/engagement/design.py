@@ -33,6 +33,7 @@ class KnownNoise:
 @dataclass(frozen=True, eq=False)
 class Design:
     columns: tuple[str, ...]
+    asked_for: tuple[str, ...]  # as given, before any was set aside; they name a bare array
     id: str | None
     group: str | None
     groups: tuple[Any, ...]

@@ -1,6 +1,6 @@
 """`fit`: read, prepare, sample, label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,12 @@ def fit(
     """
     from jaxbayes.engagement.model import sample_posterior  # scoring a saved fit needs no JAX
 
-    table = read_table(data, columns if isinstance(columns, list | tuple) else None)
+    if isinstance(columns, str) or not isinstance(columns, Iterable | None):
+        raise InputError(
+            f"columns is {columns!r}. Give a list, like ['orders', 'spend', 'visits']."
+        )
+    columns = None if columns is None else list(columns)
+    table = read_table(data, columns or ())
     stated = read_noise(table, noise, errors, error_corr)
     roles = {"id": id, "group": group, "outcome": outcome}
     prepared = prepare(table, columns, roles, anchor, stated, transform)
@@ -81,7 +86,7 @@ def fit(
         notes.append(f"Rows left out because every signal is missing: {empty:,}.")
     notes += _notes_on_loadings(design, posterior, chosen, explain_anchor=anchor is None)
     if scattered.all() and stated.kind != "equal" and len(scattered) > 2:
-        notes += _notes_on_identification(posterior)
+        notes += _notes_on_identification(posterior) + _notes_on_collapse(design, posterior)
     return Fit(
         design=design,
         posterior=posterior,
@@ -112,4 +117,16 @@ def _notes_on_identification(posterior: Posterior) -> list[str]:
     return [
         "Fewer than three columns clearly follow one another, so the slopes and noise levels "
         "rest partly on the priors. Add a related column, or more rows."
+    ]
+
+
+def _notes_on_collapse(design: Design, posterior: Posterior) -> list[str]:
+    noise = posterior["noise_sd"].mean(axis=(0, 1)) / design.unit
+    collapsed = np.array(design.columns)[noise < 0.15 * np.quantile(noise, 0.75)].tolist()
+    if design.known.errors or not collapsed:
+        return []
+    return [
+        f"Almost no noise was found in {', '.join(collapsed)}, so the score is little else. If "
+        "these count the same events as other columns, users' intervals are far too narrow: "
+        "leave one out."
     ]

@@ -1,5 +1,7 @@
 """Refusing models that the data cannot identify."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import fdtrc
 
@@ -20,8 +22,36 @@ def require_overlap(columns: tuple[str, ...], together: np.ndarray) -> None:
         )
 
 
-def require_noise_information(values: dict[str, np.ndarray], group: np.ndarray | None) -> None:
-    """Two columns with two unknown noise levels leave the slope open, unless groups differ."""
+def require_variation(
+    values: dict[str, np.ndarray], group: np.ndarray, labels: tuple[Any, ...]
+) -> None:
+    """If a large group is constant in a column, shrinking that group's spread and the column's
+    noise together raises the likelihood without limit."""
+    sizes = np.bincount(group)
+    for index in np.flatnonzero(sizes >= max(30, len(group) / 10)):
+        (members,) = (group == index).nonzero()
+        for name, column in values.items():
+            # Most columns show that they vary within the first few users.
+            if all(_is_constant(column[some]) for some in (members[:100], members)):
+                raise InputError(
+                    f"Column {name!r} is the same for all {sizes[index]:,} users of the group "
+                    f"{labels[index]!r}, so it marks the group and cannot measure engagement in "
+                    "it. Leave that column out, or that group."
+                )
+
+
+def _is_constant(values: np.ndarray) -> bool:
+    seen = values[~np.isnan(values)]
+    return len(seen) >= min(30, len(values) / 10) and seen.min() == seen.max()
+
+
+def require_noise_information(
+    values: dict[str, np.ndarray], fitted: dict[str, np.ndarray], group: np.ndarray | None
+) -> None:
+    """Two columns with two unknown noise levels leave the slope open, unless groups differ.
+
+    `values` are in their own units, and `fitted` are the same after any transform.
+    """
     (x_name, x), (y_name, y) = values.items()
     both = ~np.isnan(x + y)
     if both.sum() < FEWEST_ROWS or not (x[both].std() > 0 and y[both].std() > 0):
@@ -31,7 +61,8 @@ def require_noise_information(values: dict[str, np.ndarray], group: np.ndarray |
         )
     x, y = x[both] - x[both].mean(), y[both] - y[both].mean()
     if group is not None:
-        along = x / x.std() + np.copysign(1, x @ y) * y / y.std()
+        u, v = (column[both] / column[both].std() for column in fitted.values())
+        along = u + np.copysign(1, np.cov(u, v)[0, 1]) * v
         if _differs(along, group[both]):
             return
     with np.errstate(divide="ignore"):

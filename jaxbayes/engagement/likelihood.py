@@ -36,6 +36,8 @@ def row_logdensity(
 
 def scatter_variance(params: dict[str, Any], data: dict[str, Any]) -> Any:
     """By column. Takes NumPy or JAX arrays, with any leading axes, as does `group_terms`."""
+    if params["scatter"].shape[-1] == len(data["scatter_map"]):  # the map is the identity
+        return params["scatter"] ** 2
     return ((data["scatter_map"] * params["scatter"][..., None, :]) ** 2).sum(axis=-1)
 
 

@@ -1,7 +1,6 @@
 """The engagement model handed to the engine, through the same call that users get."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -32,8 +31,9 @@ def sample_posterior(
     stand_ins, weights = compress(users)
     correlation, together = pairwise_correlation(stand_ins.standardised(slice(None)), weights)
     require_overlap(design.columns, together)
-    if anchor is None and isinstance(priors, Mapping) and priors.keys() & {*IN_ANCHOR_UNITS}:
-        anchor = 0  # such priors need their units before any draw is made
+    # Priors in the anchor's units need those before any draw is made.
+    in_units = isinstance(priors, Mapping) and priors.keys() & {*IN_ANCHOR_UNITS}
+    units_of = 0 if anchor is None and in_units else anchor
     log_prior = choose_priors({} if priors is None else priors, design, anchor or 0, scatter_map)
 
     # The largest group comes first, since it sets the scale of engagement while sampling.
@@ -52,9 +52,12 @@ def sample_posterior(
         scatter = scatter_variance(draws, data)
         line = Line(draws["centre"], draws["loading"], scatter, shift[..., rank], spread[..., rank])
         shares = prepared.counts / prepared.counts.sum()
-        return to_reported(line, design.origin, design.unit, shares, anchor)
+        return to_reported(line, design.origin, design.unit, shares, units_of, anchor)
 
-    posterior = sample_rows(
+    by_column, by_group = {"column": design.columns}, {"group": design.groups}
+    labels = dict.fromkeys(("slope", "intercept", "noise_sd", "loading"), by_column)
+    labels |= dict.fromkeys(("mu", "sigma") if design.groups else (), by_group)
+    return sample_rows(
         partial(row_logdensity, linked=design.known.linked(design.columns), pivot=pivot),
         rows,
         starting_values(correlation, scatter_map, len(design.groups)),
@@ -62,12 +65,9 @@ def sample_posterior(
         data=data,
         weights=None if users.stated else weights,
         derived=derived,
+        labels=labels,
         **engine_options,
     )
-    dims = {name: ["column"] for name in ("slope", "intercept", "noise_sd", "loading")}
-    dims |= {name: ["group"] for name in ("mu", "sigma") if design.groups}
-    coords = {"column": list(design.columns), "group": list(design.groups)}
-    return replace(posterior, dims=dims, coords=coords)
 
 
 def engine_rows(users: Users, rank: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -8,9 +8,15 @@ import numpy as np
 from jaxbayes.checks import one_of
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.groups import column_means, find_groups
-from jaxbayes.engagement.identification import require_noise_information
+from jaxbayes.engagement.identification import require_noise_information, require_variation
 from jaxbayes.engagement.noise import Noise
-from jaxbayes.engagement.selection import FEWEST_ROWS, Signals, exact_copies, select_signals
+from jaxbayes.engagement.selection import (
+    FEWEST_ROWS,
+    Signals,
+    exact_copies,
+    exact_sum,
+    select_signals,
+)
 from jaxbayes.engagement.transforms import Transform, normal_scores, shape_of, why_not_normal
 from jaxbayes.engagement.users import Users, read_users, transformed
 from jaxbayes.errors import InputError
@@ -48,17 +54,20 @@ def prepare(
     if transform == "auto" and noise.is_stated:
         transform = "none"
     transforms = _transform(table, signals, transform, group)
-    _set_copies_aside(table, signals, noise, named)
+    _set_repeats_aside(table, signals, raw, noise, named)
     names = tuple(signals.values)
     raw = {name: raw[name] for name in names}
     if len(names) == 2 and noise.kind != "equal" and noise.scattered(names).all():
         try:
-            require_noise_information(raw, group)
+            require_noise_information(raw, signals.values, group)
         except InputError as error:
             raise InputError(f"{error}{signals.account}") from None
+    if group is not None and not noise.is_stated:
+        require_variation(raw, group, groups)
 
     design = Design(
         columns=names,
+        asked_for=tuple(map(str, columns or ())),
         id=found["id"],
         group=found["group"],
         groups=groups,
@@ -96,7 +105,9 @@ def _transform(
     return {n: found for n, found in zip(names, map_on_cores(apply, names), strict=True) if found}
 
 
-def _set_copies_aside(table: Table, signals: Signals, noise: Noise, named: list[str]) -> None:
+def _set_repeats_aside(
+    table: Table, signals: Signals, raw: dict[str, np.ndarray], noise: Noise, named: list[str]
+) -> None:
     if noise.known.matrix is not None:
         return
     # Of a pair, the one that an option names is kept.
@@ -110,6 +121,9 @@ def _set_copies_aside(table: Table, signals: Signals, noise: Noise, named: list[
             )
         del signals.values[copy]
         signals.set_aside[copy] = f"a copy of {original}"
+    while not noise.is_stated and (found := exact_sum({n: raw[n] for n in signals.values}, named)):
+        del signals.values[found[0]]
+        signals.set_aside[found[0]] = f"made up of {', '.join(found[1])}"
     signals.require_two(table)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,7 @@ class Fit:
         groups = f" in {len(self.groups):,} groups ({self.design.group})" if self.groups else ""
         notes = [
             f"{self.users:,} users{groups}, on the columns {', '.join(self.columns)}.",
-            f"Engagement rises with {self.anchor}, the anchor, and is in its units.",
+            f"The anchor is {self.anchor}: mu, sigma and the slopes are in its units.",
         ]
         for kind, label in (("rank", "normal scores"), ("log1p", "log(1 + x)")):
             if changed := {
@@ -94,7 +95,7 @@ class Fit:
         """
         width = ndtri((1 + interval_level(level)) / 2)
         design = self.design
-        table = read_table(data, design.columns)
+        table = read_table(data, design.columns, design.asked_for)
         raw = {name: read_column(table, name) for name in design.columns}
         values = map_on_cores(
             lambda name: transformed(table, name, raw[name], design.transforms.get(name)), [*raw]
@@ -113,6 +114,12 @@ class Fit:
         if design.id is not None and table.has(design.id):
             name = "id" if loosely(design.id) in columns else design.id
             columns = {name: table.as_written(design.id), **columns}
+        elif table.skipped:
+            warnings.warn(
+                f"{table.source} has empty rows among the others ({table.skipped:,}), which get no "
+                "score. Remove them or use an id before matching scores to rows by position.",
+                stacklevel=2,
+            )
         return pd.DataFrame(columns, index=table.index, copy=False)
 
     def compare(self, *, baseline: Any = None, level: float = 0.95) -> pd.DataFrame:

@@ -92,11 +92,25 @@ def exact_copies(values: dict[str, np.ndarray], shapes: dict[str, Shape]) -> dic
     return copies
 
 
+def exact_sum(values: dict[str, np.ndarray], keep: list[str]) -> tuple[str, list[str]] | None:
+    """A column that is an exact linear combination of others, and those. It only repeats them."""
+    names = list(values)
+    step = 1 + len(values[names[0]]) // (20 * _SAMPLE_ROWS)
+    rows = np.stack([values[name][::step] for name in names])
+    rows = rows[:, ~np.isnan(rows).any(axis=0)]
+    if len(names) < 3 or rows.shape[1] < 3 * len(names) or not np.ptp(rows, axis=1).all():
+        return None
+    variances, axes = np.linalg.eigh(np.corrcoef(rows))
+    (involved,) = (np.abs(axes[:, 0]) > 1e-5).nonzero()
+    # A total stands alone on its side of the equation.
+    signs = np.sign(axes[involved, 0])
+    total = names[involved[np.argmin(signs * (np.sign(signs.sum()) or -signs[-1]))]]
+    if variances[0] > 1e-13 or total in keep:
+        return None
+    return total, [names[index] for index in involved if names[index] != total]
+
+
 def _asked_for(table: Table, columns: Any, roles: dict[str, str]) -> list[str]:
-    if isinstance(columns, str) or not hasattr(columns, "__iter__"):
-        raise InputError(
-            f"columns is {columns!r}. Give a list, like ['orders', 'spend', 'visits']."
-        )
     names = [table.find(name) for name in columns]
     for position, name in enumerate(names):
         if name in roles:

@@ -29,6 +29,7 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
         "version": VERSION,
         "written_by": __version__,
         "columns": design.columns,
+        "asked_for": design.asked_for,
         "id": design.id,
         "group": design.group,
         "groups": design.groups,
@@ -97,6 +98,7 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
     known = header["known"]
     design = Design(
         columns=tuple(header["columns"]),
+        asked_for=tuple(header["asked_for"]),
         id=header["id"],
         group=header["group"],
         groups=tuple(header["groups"]),

@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
 
 
 def to_blocks(columns: dict[str, np.ndarray], weights: np.ndarray, model: Hashable) -> Blocks:
-    length = _block_length(len(weights))
+    length = _block_length(len(weights), max(column[0].size for column in columns.values()))
     count = math.ceil(len(weights) / length)
     capacity = _capacity(count, _capacities_used(model, length))
     # Spare places repeat a real row, at weight 0, so that the density is finite there too.
@@ -70,11 +70,13 @@ def _add_up(of_block: Callable[[Any, jax.Array], Any], blocks: Blocks, like: Any
     return jax.lax.fori_loop(0, blocks.count, add_block, jax.tree.map(jnp.zeros_like, like))
 
 
-def _block_length(row_count: int) -> int:
+def _block_length(row_count: int, width: int) -> int:
     """Few lengths, since each is a program of its own."""
     if row_count <= 90:
         return 8
-    return 65_536 if devices.on_accelerator() else 512
+    if devices.on_accelerator():
+        return 65_536
+    return 512 if width <= 16 else 128 if width <= 64 else 32
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ from jaxbayes.errors import ConvergenceWarning, InputError
 
 Params = Mapping[str, Any]
 Derived = Callable[[dict[str, np.ndarray]], Mapping[str, Any]]
+Labels = Mapping[str, Mapping[str, Sequence[Any]]]
 
 MOST_CHAINS = 1024
 MOST_KEPT_VALUES = 10**9
@@ -36,6 +38,7 @@ def sample(
     data: Any = None,
     bounds: Mapping[str, Any] | None = None,
     derived: Derived | None = None,
+    labels: Labels | None = None,
     chains: int = 4,
     draws: int = 1000,
     seed: int = 0,
@@ -50,9 +53,10 @@ def sample(
         bounds: `(low, high)` by name, None for no limit. The Jacobian is added for you.
         derived: maps the draws, as NumPy arrays of shape (chain, draw, ...), to the quantities
             that are reported and checked in their place.
+        labels: names for the axes of reported arrays: `{"beta": {"term": ["age", "dose"]}}`.
     """
     with jax.enable_x64(True):
-        run = _Run(init, bounds, derived, chains, draws, seed, progress)
+        run = _Run(init, bounds, derived, labels, chains, draws, seed, progress)
         data = as_data(data)
         model = Model(run.layout, trace_density("logdensity", logdensity, run.params, data=data))
         return run.finish(Target(model, (data, None), rows=0, chains=run.chains))
@@ -68,6 +72,7 @@ def sample_rows(
     weights: Any = None,
     bounds: Mapping[str, Any] | None = None,
     derived: Derived | None = None,
+    labels: Labels | None = None,
     sampler: str = "auto",
     chains: int = 4,
     draws: int = 1000,
@@ -88,7 +93,7 @@ def sample_rows(
     """
     one_of("sampler", sampler, ("auto", "nuts"))
     with jax.enable_x64(True):
-        run = _Run(init, bounds, derived, chains, draws, seed, progress)
+        run = _Run(init, bounds, derived, labels, chains, draws, seed, progress)
         data, columns = as_data(data), as_rows(rows)
         weights = as_weights(weights, len(next(iter(columns.values()))))
         row = {name: column[0] for name, column in columns.items()}
@@ -110,12 +115,13 @@ class _Run:
         init: Params | Sequence[Params],
         bounds: Mapping[str, Any] | None,
         derived: Derived | None,
+        labels: Labels | None,
         chains: int,
         draws: int,
         seed: int,
         progress: bool,
     ) -> None:
-        self.derived, self.progress = derived, progress
+        self.derived, self.labels, self.progress = derived, labels or {}, progress
         self.rng = np.random.default_rng(whole_number("seed", seed, least=0))
         inits: list[Any] = list(init) if isinstance(init, list | tuple) and init else [init]
         self.layout: Layout = layout_of(inits[0], bounds)
@@ -141,6 +147,11 @@ class _Run:
             if posterior is None:
                 runner = Runner(target, self.chains, self.rng, progress)
                 posterior = sample_until_sound(runner, regions, self.report, self.draws)
+        dims = {name: list(axes) for name, axes in self.labels.items()}
+        coords = {
+            axis: list(found) for axes in self.labels.values() for axis, found in axes.items()
+        }
+        posterior = replace(posterior, dims=dims, coords=coords)
         if not posterior.diagnostics.ok:
             warnings.warn(posterior.diagnostics.verdict, ConvergenceWarning, stacklevel=3)
         return posterior
@@ -170,6 +181,13 @@ class _Run:
             np.shape(values)[:2] == positions.shape[:2] for values in reported.values()
         ):
             raise InputError("derived must return a dict of arrays of shape (chain, draw, ...).")
+        for name, axes in self.labels.items():
+            if name not in reported or np.shape(reported[name])[2:] != tuple(
+                map(len, axes.values())
+            ):
+                raise InputError(
+                    f"labels[{name!r}] fits no reported array. Label each of its axes."
+                )
         return {name: np.array(values, order="C") for name, values in reported.items()}
 
 

@@ -15,6 +15,8 @@ class Summary(pd.DataFrame):
     heading = ""
 
     def __repr__(self) -> str:
+        if list(self.columns) != ["mean", "sd", "low", "high", *_FORMATS]:  # the user changed it
+            return str(super().__repr__())
         rows = [
             [to_precision(row[name], row["sd"]) for name in ("mean", "sd", "low", "high")]
             + [

@@ -6,8 +6,10 @@ from functools import reduce
 from itertools import pairwise
 from pathlib import Path
 from statistics import multimode
+from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,14 +20,23 @@ _HEADER_WITHIN = 30  # rows
 _TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 
-def read_delimited(path: Path) -> pa.Table:
-    """DuckDB finds the separator and the quoting; the header and the empty rows are left to us."""
+def read_delimited(path: Path) -> tuple[pa.Table, int]:
+    """The table, and how many empty rows were left out from among its rows.
+
+    DuckDB finds the separator; the header and the empty rows are left to us.
+    """
     cells = _read_cells(path)
-    top = [list(row.values()) for row in cells.slice(0, _HEADER_WITHIN).to_pylist()]
+    if separator := _beside_decimal_commas(_top(cells)):
+        cells = _read_cells(path, sep=separator)
+    top = _top(cells)
     index = _header_row(path, [[cell.strip() for cell in row if cell is not None] for row in top])
     header, body = top[index], cells.slice(index + 1)
     filled = pa.table([_is_filled(column) for column in body.columns], body.column_names)
-    if not pc.all(keep := reduce(pc.or_, filled.columns)).as_py():
+    keep, skipped = reduce(pc.or_, filled.columns), 0
+    if not pc.all(keep, min_count=0).as_py():
+        keep, skipped = _rows_to_keep(
+            keep.to_numpy(), filled, body.columns[-1].is_valid().to_numpy()
+        )
         body, filled = body.filter(keep), filled.filter(keep)
     names, columns = [], []
     for name, column, has_text in zip(header, body.columns, filled.columns, strict=True):
@@ -38,10 +49,34 @@ def read_delimited(path: Path) -> pa.Table:
             columns.append(column if whole else pc.if_else(has_text, column, None))
     table = pa.table(columns, names)
     _refuse_totals(path, table)
-    return table
+    return table, skipped
 
 
-def _read_cells(path: Path) -> pa.Table:
+def _top(cells: pa.Table) -> list[list[str | None]]:
+    return [list(row.values()) for row in cells.slice(0, _HEADER_WITHIN).to_pylist()]
+
+
+def _beside_decimal_commas(top: list[list[str | None]]) -> str | None:
+    """With a decimal comma in every number, DuckDB takes those for the separators."""
+    for separator in ";\t|":
+        rows = [row for row in top if any(separator in (cell or "") for cell in row)]
+        if 2 * len(rows) > len(top) and len(rows[0]) > 1 and rows[0][1] is None:
+            return separator
+    return None
+
+
+def _rows_to_keep(
+    has_text: np.ndarray, filled: pa.Table, whole: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Where every column has gaps, a row of blank cells is a user with nothing recorded."""
+    inside = whole & ~has_text & (np.cumsum(has_text[::-1])[::-1] > 0)
+    counts = [pc.sum(column).as_py() for column in filled.columns]
+    if max(counts) < has_text.sum():
+        return has_text | inside, 0
+    return has_text, int(inside.sum())
+
+
+def _read_cells(path: Path, **options: Any) -> pa.Table:
     """An empty cell is "", and null is a cell that its row stops short of."""
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
@@ -53,11 +88,15 @@ def _read_cells(path: Path) -> pa.Table:
                 na_values=["\x01"],
                 parallel=False,  # which cannot pad rows that have quoted line breaks
                 comment="",
+                quotechar='"',  # left to guess, it may take apostrophes for quotes, or see none
+                escapechar='"',
                 hive_partitioning=False,
+                **options,
             ).to_arrow_table()
     except duckdb.Error as error:
         raise InputError(
-            f"Cannot read {path} as CSV. Save it as UTF-8 CSV or as Parquet. {_cause(error)}"
+            f"Cannot read {path} as CSV. Save it as Parquet, or as UTF-8 with one kind of "
+            f"separator and line ending. {_cause(error)}"
         ) from None
 
 

@@ -52,11 +52,12 @@ def _settle(text: pa.ChunkedArray, mark_elsewhere: Callable[[], str | None]) -> 
     marked = pc.match_substring_regex(text, "[.,]")
     if not pc.any(marked).as_py():
         return "."
-    if mark := mark_elsewhere():
-        return mark
     # Three decimals on every value is ordinary; on all but the small ones, it looks like thousands.
-    if pc.all(pc.match_substring(text, ".")).as_py():
+    mark, all_pointed = mark_elsewhere(), pc.all(pc.match_substring(text, ".")).as_py()
+    if mark != "," and all_pointed:
         return "."
+    if mark and not all_pointed:
+        return mark
     raise Unreadable(
         pc.index(marked, True).as_py(),
         "could hold a decimal mark or a thousands separator. "

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from jaxbayes.checks import listed
 from jaxbayes.errors import InputError
-from jaxbayes.files import OTHER_TABLE_FORMATS, matching_files
+from jaxbayes.files import OTHER_TABLE_FORMATS, PARQUET_SUFFIXES, matching_files
 from jaxbayes.readers.table import Table
 
 _IN_MEMORY = "the data"
 
 
-def read_table(data: Any, array_names: Sequence[object] | None = None) -> Table:
-    """`array_names` names the columns of a bare array, if there is one name for each."""
+def read_table(data: Any, *array_names: Sequence[object]) -> Table:
+    """A bare array takes the first of `array_names` that has one name for each of its columns."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
@@ -31,15 +31,21 @@ def read_table(data: Any, array_names: Sequence[object] | None = None) -> Table:
     if isinstance(data, Mapping) or (pandas and isinstance(data, pandas.Series)):
         values = [value if np.ndim(value) else [value] for _, value in data.items()]
         return _from_columns(list(data.keys()), values)
-    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
-        return _from_arrow(_IN_MEMORY, pa.table(data))
+    if hasattr(data, "__arrow_c_stream__"):
+        try:
+            return _from_arrow(_IN_MEMORY, pa.table(data))
+        except (pa.ArrowException, TypeError) as error:
+            raise InputError(
+                f"Cannot read this {type(data).__name__} as a table ({error}). "
+                "Select the columns needed, as ordinary numbers or text."
+            ) from None
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         names = list(dict.fromkeys(name for row in data for name in row))
         return _from_columns(names, [[row.get(name) for row in data] for name in names])
     return _from_array(data, array_names)
 
 
-def _from_array(data: Any, names: Sequence[object] | None) -> Table:
+def _from_array(data: Any, choices: tuple[Sequence[object], ...]) -> Table:
     try:
         array = np.asanyarray(data)
     except ValueError:
@@ -53,8 +59,8 @@ def _from_array(data: Any, names: Sequence[object] | None) -> Table:
         )
     array = np.atleast_2d(array)
     positions = [str(i) for i in range(array.shape[1])]
-    if names is None or len(names) != len(positions) or {*map(str, names)} <= {*positions}:
-        names = positions
+    fitting = (names for names in choices if len(names) == len(positions))
+    names = next((names for names in fitting if not {*map(str, names)} <= {*positions}), positions)
     return _from_columns(names, list(array.T))
 
 
@@ -83,8 +89,10 @@ def _from_columns(names: Sequence[object], columns: list[Any], index: Any = None
     return Table(tuple(map(str, names)), load, ((_IN_MEMORY, rows),), index)
 
 
-def _from_arrow(source: str, table: pa.Table) -> Table:
-    return Table(tuple(table.column_names), table.column, ((source, table.num_rows),))
+def _from_arrow(source: str, table: pa.Table, skipped: int = 0) -> Table:
+    return Table(
+        tuple(table.column_names), table.column, ((source, table.num_rows),), skipped=skipped
+    )
 
 
 def _from_files(pattern: str) -> Table:
@@ -109,7 +117,8 @@ def _from_files(pattern: str) -> Table:
                 f"Column {name!r} differs in type between the files {pattern}. Save them alike."
             ) from None
 
-    return Table(first.names, load, tuple(part for table in tables for part in table.parts))
+    parts = tuple(part for table in tables for part in table.parts)
+    return Table(first.names, load, parts, skipped=sum(table.skipped for table in tables))
 
 
 def _from_file(path: Path) -> Table:
@@ -118,11 +127,11 @@ def _from_file(path: Path) -> Table:
     suffix = path.suffix.lower()
     if suffix in OTHER_TABLE_FORMATS:
         raise InputError(f"Cannot read {path}: only CSV and Parquet are read. Save it as one.")
-    if suffix in (".parquet", ".pq", ".parq"):
+    if suffix in PARQUET_SUFFIXES:
         return _from_parquet(path)
     from jaxbayes.readers.delimited import read_delimited
 
-    return _from_arrow(str(path), read_delimited(path))
+    return _from_arrow(str(path), *read_delimited(path))
 
 
 def _from_parquet(path: Path) -> Table:

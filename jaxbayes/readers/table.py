@@ -25,6 +25,7 @@ class Table:
     load: Callable[[int], pa.ChunkedArray]  # by position, and only when a column is needed
     parts: tuple[tuple[str, int], ...]  # each file, or "the data", and its number of rows
     index: Any = None  # a pandas index, handed back with results so that they line up
+    skipped: int = 0  # rows of blank cells that were left out from among the others
 
     def __len__(self) -> int:
         return sum(rows for _, rows in self.parts)

@@ -4,31 +4,37 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxbayes.files import PathLike, replacing
+from jaxbayes.files import PARQUET_SUFFIXES, PathLike, replacing
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
-    """Parquet if the name ends in .parquet, else CSV (.tsv for tabs, .gz to compress)."""
+    """Parquet if the name ends in .parquet, else CSV (.tsv for tabs, .gz or .zst)."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
-    suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:]]
+    suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:] or [""]]
     with replacing(path) as scratch:
-        if suffixes[-1:] == [".parquet"]:
+        if suffixes[-1] in PARQUET_SUFFIXES:
             import pyarrow.parquet as pq
 
             pq.write_table(table, scratch)
         else:
-            _write_csv(table, scratch, tabs=".tsv" in suffixes, gzip=suffixes[-1:] == [".gz"])
+            _write_csv(
+                table,
+                scratch,
+                tabs=".tsv" in suffixes,
+                compression=_COMPRESSIONS.get(suffixes[-1], "none"),
+            )
 
 
 def print_csv(frame: "pd.DataFrame") -> None:
@@ -39,7 +45,7 @@ def print_csv(frame: "pd.DataFrame") -> None:
             shutil.copyfileobj(written, sys.stdout.buffer)
 
 
-def _write_csv(table: pa.Table, path: Path, *, tabs: bool, gzip: bool) -> None:
+def _write_csv(table: pa.Table, path: Path, *, tabs: bool, compression: Any) -> None:
     import duckdb
 
     names = _as_text(pa.chunked_array([table.column_names])).to_pylist()
@@ -50,7 +56,7 @@ def _write_csv(table: pa.Table, path: Path, *, tabs: bool, gzip: bool) -> None:
                 str(path),
                 sep="\t" if tabs else ",",
                 header=True,
-                compression="gzip" if gzip else "none",
+                compression=compression,
                 use_tmp_file=False,
             )
     except duckdb.IOException as error:

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -42,7 +43,7 @@ def test_noise_options_reach_the_model(command):
 
 def test_a_poor_run_warns_whenever_it_is_used(command):
     line = "engagement fit users.csv --id user --group group --draws 20 --save poor.fit"
-    assert "warning: NOT CONVERGED" in command(line).err
+    assert re.search(r"warning: NOT CONVERGED.* about \w+\[[a-z]+\]", command(line).err)
     assert "warning: NOT CONVERGED" in command("engagement compare poor.fit").err
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import re
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import jaxbayes as jb
 from jaxbayes.engagement import fit, simulate
+from tests.engagement.preparing import prepared
 
 USERS = simulate(users=60, columns=[*"abcd"]).assign(e=0.1, text="t", group=["x", "y"] * 30)
 ABC = {"columns": [*"abc"]}
@@ -47,6 +49,7 @@ def with_cell(column, value):
         (USERS, AB | {"noise": [[1, 2], [2, 1]]}, "not a covariance"),
         (USERS, AB | {"noise": np.zeros((2, 2))}, "no noise at all"),
         (with_cell("e", 0), AB | {"errors": {"a": "e", "b": "e"}, "noise": "none"}, "row 7: two"),
+        (USERS.assign(c=USERS["c"] * ([0, 1] * 30)), ABC | {"group": "group"}, "marks the group"),
         (USERS, ABC | {"transform": "log1p"}, "is negative"),
         (USERS, ABC | {"group": "text"}, "only the group 't'"),
         (with_cell("group", "X"), ABC | {"group": "group"}, "both 'X' and 'x'"),
@@ -68,6 +71,15 @@ def test_two_columns_get_the_bracket_and_the_ways_out():
     low, high = map(float, re.search(r"from (\S+) to (\S+) fits", str(raised.value)).groups())
     assert low == pytest.approx(np.polyfit(USERS["a"], USERS["b"], 1)[0], rel=1e-3)
     assert high == pytest.approx(1 / np.polyfit(USERS["b"], USERS["a"], 1)[0], rel=1e-3)
+
+
+def test_random_groups_of_skewed_users_almost_never_identify_a_line():
+    users, accepted = np.exp(2 * simulate(users=2000, slope=(1, 1))), 0
+    for seed in range(150):
+        with contextlib.suppress(jb.InputError):
+            prepared(users.assign(g=np.random.default_rng(seed).random(2000) < 0.05), group="g")
+            accepted += 1
+    assert accepted <= 2
 
 
 def test_correlations_that_contradict_each_other():

@@ -148,6 +148,7 @@ def test_the_better_of_two_optima_is_found():
 def test_unnamed_columns_are_set_aside_and_listed():
     users = simulate().assign(user_id=np.arange(1000) * 7, plan="free", one=1, gone=np.nan)
     users = users.assign(n=np.arange(1000), taxed=1.2 * users["spend"], later=users["spend"] > 0)
+    users.insert(0, "total", users["spend"] + users["logins"] + users["minutes"])
     result = fit(users, outcome="later")
     assert result.columns == ["spend", "logins", "features", "minutes"]
     assert result.set_aside == {
@@ -157,7 +158,28 @@ def test_unnamed_columns_are_set_aside_and_listed():
         "gone": "empty",
         "n": "a row number",
         "taxed": "a copy of spend",
+        "total": "made up of spend, logins, minutes",
     }
     assert "plan (text)" in str(result)
     with pytest.raises(jb.InputError, match="no groups"):
         result.compare()
+
+
+def test_an_array_is_scored_as_it_was_fitted():
+    array = simulate().assign(copy=lambda users: 2 * users["spend"]).to_numpy()
+    result = fit(array, columns=pd.Index([*"abcde"]))
+    pd.testing.assert_frame_equal(result.score(array), result.score(array[:, :4]))
+
+
+def test_a_near_copy_is_pointed_out():
+    users = simulate().assign(taxed=lambda users: (1.2 * users["spend"]).round(2))
+    assert "Almost no noise was found in spend, taxed" in str(fit(users))
+    assert "Almost no noise" not in str(fit(simulate(noise_sd=1e-3)))
+
+
+def test_priors_fix_the_anchor_but_not_the_direction():
+    users = simulate(slope=(-1, 0.8, 0.5, 1.5), mu={"a": 0, "b": 1})
+    result = fit(users, group="group", priors={"mu": "flat"})
+    assert (result.anchor, result.compare()["prob_greater"][0]) == ("spend", 1)
+    assert_recovers(result.posterior["mu"], (0, -1))
+    assert np.corrcoef(result.score(users)["score"], users["minutes"])[0, 1] > 0.9

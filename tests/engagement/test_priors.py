@@ -38,7 +38,7 @@ def test_replaced_priors_hold_in_reported_units(real, positive, real_twin, posit
         p = unpack(point[None, None].T)
         p = {name: value.T for name, value in p.items()}
         line = Line(p["centre"], p["loading"], p["scatter"] ** 2, *group_terms(p))
-        draws = to_reported(line, design.origin, design.unit, np.full(2, 0.5), 0)
+        draws = to_reported(line, design.origin, design.unit, np.full(2, 0.5), 0, 0)
         draws = {name: value.ravel() for name, value in draws.items()}
         parts = draws["slope"][1:], draws["intercept"][1:], draws["mu"]
         return np.concatenate([*parts, draws["noise_sd"], draws["sigma"]])

@@ -43,6 +43,28 @@ def test_files_as_people_save_them(kind, tmp_path):
     assert_clean(read_table(tmp_path / "users [1].csv"))
 
 
+@pytest.mark.parametrize(("first", "second"), [("'t Hooft", "Lil'"), ("x", 'Smith, "JJ"\nJohn')])
+def test_apostrophes_and_late_quotes_are_only_text(first, second, tmp_path):
+    frame = pd.DataFrame({"name": [f"u{row}" for row in range(30_000)], "x": 0.5})
+    frame.loc[[100, 900, 25_000], "name"] = first, second if "'" in second else "y", second
+    frame.to_csv(tmp_path / "users.csv", index=False)
+    assert list(read_table(tmp_path / "users.csv").as_written("name")) == list(frame["name"])
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_decimal_comma_in_every_cell(separator, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=[*"abc"])
+    frame.to_csv(tmp_path / "users.csv", sep=separator, decimal=",", index=False)
+    assert read_table(tmp_path / "users.csv").numbers("b").tolist() == frame["b"].tolist()
+
+
+@pytest.mark.parametrize(("last", "rows", "skipped"), [("3,", 4, 0), ("3,4", 3, 1)])
+def test_a_blank_row_is_a_user_only_where_every_column_has_gaps(last, rows, skipped, tmp_path):
+    (tmp_path / "users.csv").write_text(f"a,b\n1,2\n,\n,5\n{last}\n,\n")
+    table = read_table(tmp_path / "users.csv")
+    assert (len(table), table.skipped) == (rows, skipped)
+
+
 def test_parquet_gzip_and_globs(tmp_path):
     frame = pd.DataFrame({"id": ["007", "008", "009"], "spend": SPEND, "visits": VISITS})
     frame[:1].to_parquet(tmp_path / "1.parquet")
@@ -98,6 +120,7 @@ def test_large_ids_with_blanks_stay_exact():
         (["1,234", "56"], "0,5", [1.234, 56]),
         (["1.234", "56"], "0,5", [1234, 56]),
         (["1.234", "5.600"], "7", [1.234, 5.6]),
+        (["1.125", "2.250"], "1,2", None),
         (["1,234", "56"], "7", None),
         (["1.234", "56"], "7", None),
     ],

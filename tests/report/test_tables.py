@@ -17,9 +17,10 @@ def test_csv_escapes_formulas_and_nothing_else(tmp_path):
     assert {float(score) for score in scores[1:]} == {-1 / 3}
 
 
-def test_parquet_changes_nothing(tmp_path):
-    write_table(FRAME, tmp_path / "scores.parquet")
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "scores.parquet"), FRAME)
+@pytest.mark.parametrize("name", ["scores.parquet", "scores.pq"])
+def test_parquet_changes_nothing(name, tmp_path):
+    write_table(FRAME, tmp_path / name)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / name), FRAME)
 
 
 @pytest.mark.parametrize(("name", "separator"), [("s.tsv", "\t"), ("s.csv.gz", ",")])
