@@ -11,7 +11,7 @@ CLAIMS = ("shared_noise", "scaling", "row_errors", "shuffles", "sweeps")
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("claims", nargs="*", help=f"any of {', '.join(CLAIMS)}; all by default")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
     if unknown := {*arguments.claims} - {*CLAIMS}:

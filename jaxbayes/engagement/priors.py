@@ -20,7 +20,7 @@ LogDensity = Callable[[Any], Any]
 PER_COLUMN = ("slope", "intercept", "noise_sd")
 IN_ANCHOR_UNITS = ("slope", "intercept", "mu", "sigma")
 _POSITIVE = ("noise_sd", "sigma")
-_FOLD = 0.05
+_FOLD = 0.005  # wider ones let chains stray to the negative side, where the whitening is wrong
 
 
 def _normal(x: Any, mean: float, sd: float) -> Any:

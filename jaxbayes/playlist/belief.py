@@ -77,7 +77,7 @@ def _fill_quiet(quiet: np.ndarray, songs: int, miss: float) -> None:
     removed, bad = np.ogrid[: rows + lengths, : songs + 2]
     good, left = (songs - bad).clip(0), (bad - removed).clip(0)
     size = (songs - removed).clip(1)
-    to_good, to_bad = good / size, miss * left / size
+    to_good, to_bad = (bad >= removed) * good / size, miss * left / size
     chance = np.ones((rows + lengths, songs + 2))
     for plays in range(lengths):
         with np.errstate(divide="ignore"):

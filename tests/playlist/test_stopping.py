@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import jaxbayes as jb
-from jaxbayes.playlist import StopRule, bad_left, forecast, should_stop, simulate
+from jaxbayes.playlist import StopRule, bad_left, belief, forecast, should_stop, simulate
+from jaxbayes.playlist.counting import log_sum
+from jaxbayes.playlist.from_counts import unnoticed
 from tests.monte_carlo import LEAST_P, LIMIT, assert_share, same_law_p_value
 from tests.playlist import twins
 
@@ -66,6 +68,15 @@ def test_a_rule_whose_belief_is_contradicted_still_stops():
     assert simulate(
         songs=100, bad=60, plays_per_day=70, removal=0.3, stop={"removal": 1}
     ).stopped.all()
+
+
+def test_the_table_of_quiet_plays_is_the_posteriors_own_factor():
+    quiet = belief.tables(StopRule(), 400, 0.7, (400, 400, 448))["quiet"]
+    assert np.isfinite(quiet).all()
+    for removed, plays in ((0, 40), (30, 300), (390, 10)):
+        bad = np.arange(removed, 401)
+        expected = log_sum(unnoticed(bad - removed, 400 - bad, plays, 0.7)[1])
+        np.testing.assert_allclose(quiet[removed, plays, bad], expected, rtol=1e-6, atol=1e-9)
 
 
 def test_a_clean_run_can_be_asked_for_and_shows_how_little_it_means():
