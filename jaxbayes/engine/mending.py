@@ -37,7 +37,7 @@ def sample_until_sound(
             break
         plan = careful
         if plan.warmup_length > 1:
-            regions = [Region(tuning.frame, nearly_normal=False) for tuning in tunings]
+            regions = [Region(tuning.frame) for tuning in tunings]
         try:
             retried, tunings = _attempt(runner, regions, plan, report, draws)
         except KeyboardInterrupt:

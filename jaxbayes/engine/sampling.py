@@ -11,14 +11,12 @@ import numpy as np
 from jaxbayes.checks import one_of, whole_number
 from jaxbayes.engine.arrays import as_data, as_rows, as_weights
 from jaxbayes.engine.chains import Runner
-from jaxbayes.engine.corrected import corrected_draws
+from jaxbayes.engine.choice import Choice
 from jaxbayes.engine.layout import Layout, layout_of
-from jaxbayes.engine.mending import sample_until_sound
 from jaxbayes.engine.model import Model
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.rows import to_blocks
-from jaxbayes.engine.search import Region, find_regions
 from jaxbayes.engine.target import Target
 from jaxbayes.engine.tracing import trace_density
 from jaxbayes.errors import ConvergenceWarning, InputError
@@ -104,7 +102,7 @@ def sample_rows(
         )
         arguments = data, to_blocks(columns, weights, model)
         target = Target(model, arguments, rows=len(weights), chains=run.chains)
-        return run.finish(target, columns, try_corrected=sampler == "auto" and target.tall)
+        return run.finish(target, columns, sampler)
 
 
 class _Run:
@@ -135,18 +133,15 @@ class _Run:
         self,
         target: Target,
         columns: dict[str, np.ndarray] | None = None,
-        try_corrected: bool = False,
+        sampler: str = "nuts",
     ) -> Posterior:
-        _ = target.programs.values if try_corrected else target.programs.nuts  # starts compiling
+        choice = Choice(target, sampler)  # which starts to compile in the background
         if not np.isfinite(target(self.starts[0])[0]):
             raise InputError(_bad_start(target.raw_value(self.starts[0]), columns or {}))
         # Searches overflow as a matter of course, and treat that as leaving the support.
         with np.errstate(all="ignore"), Progress(self.progress) as progress:
-            regions = find_regions(target, self.starts, self.report, target.dense, self.rng)
-            posterior = self._corrected(target, regions, progress) if try_corrected else None
-            if posterior is None:
-                runner = Runner(target, self.chains, self.rng, progress)
-                posterior = sample_until_sound(runner, regions, self.report, self.draws)
+            runner = Runner(target, self.chains, self.rng, progress)
+            posterior = choice.sample(runner, self.starts, self.report, self.draws)
         dims = {name: list(axes) for name, axes in self.labels.items()}
         coords = {
             axis: list(found) for axes in self.labels.values() for axis, found in axes.items()
@@ -155,24 +150,6 @@ class _Run:
         if not posterior.diagnostics.ok:
             warnings.warn(posterior.diagnostics.verdict, ConvergenceWarning, stacklevel=3)
         return posterior
-
-    def _corrected(
-        self, target: Target, regions: list[Region], progress: Progress
-    ) -> Posterior | None:
-        if len(regions) > 1 or not regions[0].nearly_normal:
-            return None
-        found = corrected_draws(
-            target, regions[0].frame, self.chains, self.draws, self.rng, progress
-        )
-        if found is None:
-            return None
-        positions, stats = found
-        interrupted = positions.shape[1] < self.draws
-        posterior = Posterior.measured(
-            self.report(positions), stats, sampler="corrected", interrupted=interrupted
-        )
-        slow = not interrupted and posterior.diagnostics.mixes_slowly(self.chains, self.draws)
-        return None if slow else posterior
 
     def report(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         params = self.layout.unpack(positions)[0]

@@ -13,7 +13,7 @@ Report = Callable[[np.ndarray], dict[str, np.ndarray]]
 _NEGLIGIBLE = 7.0  # a mode with this much less log mass holds under a thousandth of it
 _HOPELESS = 50.0  # nor can width make up for this much less log density
 _MOST_MODES = 4
-# Limits on the sd of the log ratio of the posterior to the normal fitted at the mode.
+# Limits on the misfit of the normal at the mode.
 _NEARLY_NORMAL = 0.3
 _MISLEADING = 5.0
 
@@ -21,7 +21,11 @@ _MISLEADING = 5.0
 @dataclass(frozen=True)
 class Region:
     frame: Frame
-    nearly_normal: bool
+    misfit: float = np.inf  # the sd of the log ratio of the posterior to the frame's normal
+
+    @property
+    def nearly_normal(self) -> bool:
+        return self.misfit < _NEARLY_NORMAL
 
 
 def find_regions(
@@ -45,10 +49,10 @@ def find_regions(
         frames = [fit_to_curvature(density, Frame.unit(point, dense)) for point in waypoints]
         frame, on_mode = _heaviest(density, [best.frame, *frames])
         if not on_mode:
-            return [Region(frame, nearly_normal=False)]
+            return [Region(frame)]
     rivals = [m for m in modes[1:] if m.reached and m.log_mass > best.log_mass - _NEGLIGIBLE]
     return [
-        Region(mode.frame, bool(np.std(log_ratios(density, mode.frame)) < _NEARLY_NORMAL))
+        Region(mode.frame, float(np.std(log_ratios(density, mode.frame))))
         for mode in [best, *rivals][:_MOST_MODES]
     ]
 

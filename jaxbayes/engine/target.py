@@ -14,19 +14,17 @@ from jaxbayes.engine.model import Arguments, Model
 Program = Callable[..., Any]
 
 _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
-_TALL_ROWS = 1000
 
 
 class Target:
     """A model with its data on the device. Calling it gives the log density and its gradient."""
 
     def __init__(self, model: Model, arguments: Arguments, *, rows: int, chains: int) -> None:
-        self.size = model.layout.size
+        self.size, self.rows = model.layout.size, rows
         work = model.density.work + (rows * model.row_density.work if model.row_density else 0)
         self.cheap = work < _CHEAP_WORK
         # A dense whitening costs size^2 a step: worth it unless that outweighs the density.
         self.dense = self.size <= 128 or self.size**2 <= min(work, 1024**2)
-        self.tall = rows >= _TALL_ROWS and self.dense
         self.vmapped = devices.on_accelerator()
         self.arguments = jax.device_put(arguments, may_alias=True)
         leaves, structure = jax.tree.flatten(self.arguments)
@@ -56,6 +54,7 @@ class Programs:
         self._gradient = jax.jit(lambda position, data: model.value_and_gradient(position, data))
         # On a CPU, the intermediate values for this many positions still fit the cache.
         self.positions_at_once = 8 if chains is None else 64
+        self.used = False
 
     @cached_property
     def gradient(self) -> Program:

@@ -98,6 +98,18 @@ def test_probes_lie_along_each_margin():
     np.testing.assert_allclose(frame.position(corrected._probes(frame))[:2].diagonal(), [3, 15])
 
 
+def test_similar_data_compile_nothing_whichever_sampler_they_take(compilations):
+    def sampler(users, seed):
+        frame = jb.engagement.simulate(users=users, slope=(1, 2), errors=(0.1, 0.6), seed=seed)
+        errors = {name: f"{name}_err" for name in frame.columns[:2]}
+        return jb.engagement.fit(frame, errors=errors).posterior.sampler
+
+    first = sampler(950, 0)
+    compilations.clear()
+    assert {first} | {sampler(1150, seed) for seed in range(4)} == {"nuts", "corrected"}
+    assert not compilations
+
+
 def test_known_errors_agree_with_nuts():
     users = jb.engagement.simulate(users=5000, errors=(0.1, 0.6))
     errors = {name: f"{name}_err" for name in users.columns[:4]}
