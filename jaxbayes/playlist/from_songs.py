@@ -60,7 +60,7 @@ def infer(songs: int, log: Log, prior: tuple[float, float], removal: float | Non
         )
 
     left = np.arange(unheard + len(missed))
-    found = smooth_on_range(all_ways, 0, left[-1], nodes=max(2000, 5_000_000 // len(missed)))
+    found = smooth_on_range(all_ways, 0, len(left) - 1, nodes=max(2000, 5_000_000 // len(missed)))
     chance = log_sequence_chance(removed + left, songs - removed - left, prior)
     return Inference(found + chance, removals, weights)
 

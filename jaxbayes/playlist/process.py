@@ -103,7 +103,7 @@ def _first_songs(
     if mode.kind in ("uniform", "replacement"):
         return Songs.unheard(total[None], bad[None])
     if mode.kind == "recent":
-        oldest = (np.arange(len(data["sizes"])) == len(data["sizes"]) - 1)[:, None]
+        oldest = (jnp.arange(len(data["sizes"])) == len(data["sizes"]) - 1)[:, None]
         return Songs.unheard(oldest * total, oldest * bad)
     sizes = jnp.broadcast_to(data["sizes"][:, None], (len(data["sizes"]), len(bad))).astype(
         np.int32
