@@ -1,3 +1,4 @@
+import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,14 +66,13 @@ def test_digits(value, sd, text):
 
 
 def test_arviz_reads_the_tree():
-    from arviz_stats.base import dataarray_stats
-
     post = posterior_of(NOISE)
     tree = post.to_datatree()
     assert tree["posterior"]["x"].dims == ("chain", "draw", "x_dim_0")
     assert tree["sample_stats"]["diverging"].dtype == bool
-    rhat = dataarray_stats.rhat(tree["posterior"]["x"], ["chain", "draw"], method="rank")
-    np.testing.assert_allclose(rhat, post.summary()["rhat"], atol=1e-4)
+    theirs = arviz_stats.summary(tree, round_to="none")
+    np.testing.assert_allclose(theirs["r_hat"], post.summary()["rhat"], atol=1e-4)
+    np.testing.assert_allclose(theirs["ess_bulk"], post.summary()["ess_bulk"])
 
 
 def test_thinning_loses_no_divergence():
