@@ -69,4 +69,5 @@ def _use_compile_cache() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # jaxlib 0.10 logs a page of false alarms about CPU features on each hit. Real errors raise.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # A parent process that imported JAX has set this already, so a default would not do.
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
