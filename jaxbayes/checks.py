@@ -18,6 +18,10 @@ def whole_number(name: str, value: Any, *, least: int, most: int | None = None) 
     return int(value)
 
 
+def seed_number(seed: Any) -> int:
+    return whole_number("seed", seed, least=0)
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}. Choose one of {listed(choices)}.")

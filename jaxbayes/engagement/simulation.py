@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxbayes.checks import whole_number
+from jaxbayes.checks import seed_number, whole_number
 from jaxbayes.errors import InputError
 
 MOST_CELLS = 10**9
@@ -39,7 +39,7 @@ def simulate(
     """
     size = np.size(slope)
     count = whole_number("users", users, least=1, most=MOST_CELLS // max(size, 1))
-    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    rng = np.random.default_rng(seed_number(seed))
     if columns is None:
         columns = _DEFAULT_NAMES[:size] if size <= 4 else [f"x{i + 1}" for i in range(size)]
     if len(set(columns)) != size or not size:

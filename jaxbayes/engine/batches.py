@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.checks import listed, whole_number
+from jaxbayes.checks import listed, seed_number, whole_number
 from jaxbayes.engine import devices, splitmix
 from jaxbayes.engine.arrays import as_data, as_rows
 from jaxbayes.engine.progress import Progress
@@ -54,7 +54,7 @@ def monte_carlo(
         whole_number("runs", runs, least=1),
         whole_number("batch", batch, least=1, most=2**24),
     )
-    state = np.random.SeedSequence(whole_number("seed", seed, least=0)).generate_state(1, np.uint64)
+    state = np.random.SeedSequence(seed_number(seed)).generate_state(1, np.uint64)
     columns = None if settings is None else as_rows(settings, "settings")
     total = runs * (1 if columns is None else len(next(iter(columns.values()))))
 

@@ -30,7 +30,7 @@ class Diagnostics:
             return f"NOT CONVERGED: do not rely on these draws. {' '.join(problems)}"
         return (
             f"Converged: R-hat at most {self.max_rhat:.3f}, at least "
-            f"{min(self.min_ess_bulk, self.min_ess_tail):,.0f} effective draws, no divergences."
+            f"{self._least_ess:,.0f} effective draws, no divergences."
         )
 
     def __str__(self) -> str:
@@ -38,13 +38,17 @@ class Diagnostics:
 
     def mixes_slowly(self, chains: int, draws: int) -> bool:
         """Allowing for a run so short that it misses the usual limits however well it mixes."""
-        ess = min(self.min_ess_bulk, self.min_ess_tail)
+        ess = self._least_ess
         return self.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or ess < min(
             LEAST_ESS, chains * draws / 10
         )
 
+    @property
+    def _least_ess(self) -> float:
+        return min(self.min_ess_bulk, self.min_ess_tail)
+
     def _problems(self) -> list[str]:
-        ess = min(self.min_ess_bulk, self.min_ess_tail)
+        ess = self._least_ess
         problems = []
         if self.interrupted:
             problems.append("The run was interrupted; these are the draws so far.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxbayes.checks import interval_level
-from jaxbayes.engine.tally import Tally, standard_error
+from jaxbayes.engine.tally import Tally, quantile_rank, standard_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ class Runs(Mapping[str, np.ndarray]):
 def describe(values: np.ndarray, level: float) -> dict[str, np.ndarray]:
     """For (setting, run). A quantile is the smallest value with that share at or below it."""
     tail, runs = (1 - interval_level(level)) / 2, values.shape[1]
-    ranks = np.ceil(np.array([tail, 0.5, 1 - tail]) * runs - 1e-6).astype(int).clip(1) - 1
+    ranks = [quantile_rank(share, runs) - 1 for share in (tail, 0.5, 1 - tail)]
     values = values.view(np.uint8) if values.dtype == bool else values
     low, median, high = np.sort(values, axis=1)[:, ranks].T.astype(float)
     mean = values.mean(axis=1, dtype=float)

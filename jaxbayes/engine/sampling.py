@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbayes.checks import one_of, whole_number
+from jaxbayes.checks import one_of, seed_number, whole_number
 from jaxbayes.engine.arrays import as_data, as_rows, as_weights
 from jaxbayes.engine.chains import Runner
 from jaxbayes.engine.choice import Choice
@@ -120,7 +120,7 @@ class _Run:
         progress: bool,
     ) -> None:
         self.derived, self.labels, self.progress = derived, labels or {}, progress
-        self.rng = np.random.default_rng(whole_number("seed", seed, least=0))
+        self.rng = np.random.default_rng(seed_number(seed))
         inits: list[Any] = list(init) if isinstance(init, list | tuple) and init else [init]
         self.layout: Layout = layout_of(inits[0], bounds)
         self.chains = whole_number("chains", chains, least=1, most=MOST_CHAINS)

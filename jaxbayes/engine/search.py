@@ -43,7 +43,8 @@ def find_regions(
             modes += _new_mode(density, start, modes, report)
     modes.sort(key=lambda mode: (mode.reached, mode.log_mass), reverse=True)
     best = modes[0]
-    if not best.reached or not np.std(log_ratios(density, best.frame)) < _MISLEADING:
+    heaviest = _region(density, best)
+    if not best.reached or not heaviest.misfit < _MISLEADING:
         # The mode may lie far from the mass. Points on the way up often do not.
         waypoints = [path[index] for index in (0, 1, 2, 4, 8, 16) if index < len(path) - 1]
         frames = [fit_to_curvature(density, Frame.unit(point, dense)) for point in waypoints]
@@ -51,10 +52,11 @@ def find_regions(
         if not on_mode:
             return [Region(frame)]
     rivals = [m for m in modes[1:] if m.reached and m.log_mass > best.log_mass - _NEGLIGIBLE]
-    return [
-        Region(mode.frame, float(np.std(log_ratios(density, mode.frame))))
-        for mode in [best, *rivals][:_MOST_MODES]
-    ]
+    return [heaviest, *(_region(density, mode) for mode in rivals[: _MOST_MODES - 1])]
+
+
+def _region(density: Density, mode: Mode) -> Region:
+    return Region(mode.frame, float(np.std(log_ratios(density, mode.frame))))
 
 
 def _around(start: np.ndarray, mode: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

@@ -48,7 +48,7 @@ class Tally:
 
     def quantile(self, level: float) -> np.ndarray:
         """The smallest value that at least this share of the runs did not exceed."""
-        rank = max(1, int(np.ceil(level * self.runs - 1e-6)))
+        rank = quantile_rank(level, self.runs)
         before = self.runs * np.arange(self._entries[-1] + 1)
         return self._values[np.searchsorted(self.counts.cumsum(), before + rank)]
 
@@ -59,6 +59,11 @@ class Tally:
     @property
     def _values(self) -> np.ndarray:
         return (self.keys & 0xFFFFFFFF) - _OFFSET
+
+
+def quantile_rank(level: float, runs: int) -> int:
+    """Counting from 1, the first sorted run with at least this share at or below it."""
+    return max(1, int(np.ceil(level * runs - 1e-6)))
 
 
 def standard_error(variance: np.ndarray, runs: np.ndarray | int) -> np.ndarray:

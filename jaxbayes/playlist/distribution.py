@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbayes.checks import fraction, whole_number
+from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
 
 _ROUNDING = 1e-12  # a cdf that equals q in exact arithmetic must count as reaching it
@@ -101,7 +101,7 @@ class Discrete:
         return int(self.ppf(tail)), int(self.ppf(1 - tail))
 
     def rvs(self, size: Any = None, *, seed: int = 0) -> Any:
-        return self.ppf(np.random.default_rng(whole_number("seed", seed, least=0)).random(size))
+        return self.ppf(np.random.default_rng(seed_number(seed)).random(size))
 
     def mapped(self, offset: int, factor: int) -> "Discrete":
         """The distribution of `offset + factor * x`."""

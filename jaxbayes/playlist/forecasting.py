@@ -7,7 +7,7 @@ from itertools import repeat
 
 import numpy as np
 
-from jaxbayes.checks import fraction, whole_number
+from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.heard import distinct_heard
@@ -126,7 +126,7 @@ def forecast(
         day_length(plays_per_day),
         day_count(days),
         fraction("removal", removal, ends=True),
-        whole_number("seed", seed, least=0),
+        seed_number(seed),
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbayes.checks import whole_number
+from jaxbayes.checks import seed_number
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.from_counts import unnoticed
 from jaxbayes.playlist.remaining import BadLeft, bad_left
@@ -27,7 +27,7 @@ def heard_so_far(
 
 def heard_given(left: BadLeft, seed: int) -> Discrete:
     songs, unheard = left.songs_left + left.removed, left.unheard
-    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    rng = np.random.default_rng(seed_number(seed))
     if unheard is not None:
         return Discrete(lambda: Law.starting_at(songs - unheard, np.ones(1)))
     return Discrete(lambda: Law.from_runs(songs - _unheard_draws(left, rng)))

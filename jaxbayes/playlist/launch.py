@@ -125,13 +125,9 @@ def _shared_data(scenarios: list[Scenario], room: Room) -> dict[str, Any]:
 
 
 def _identity(count: Count | np.ndarray) -> Hashable:
-    return (
-        count.tobytes()
-        if isinstance(count, np.ndarray)
-        else None
-        if isinstance(count, int)
-        else id(count)
-    )
+    if isinstance(count, np.ndarray):
+        return count.tobytes()
+    return id(count) if isinstance(count, Random) else None
 
 
 def _fitted(size: int, room: int) -> int:

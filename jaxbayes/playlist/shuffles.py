@@ -94,7 +94,9 @@ class SpreadArtists:
             whole_number("artists", self.artists, least=1)
 
     def __str__(self) -> str:
-        count = "" if self.artists is None else f"{len(self._sizes(None)):,}, "
+        given: Any = self.artists
+        number = len(self._songs_by_artist()) if np.ndim(given) else given
+        count = "" if given is None else f"{int(number):,}, "
         return f"artists({count}clustering={self.clustering:g})"
 
     def grouping(self, songs: int) -> Grouping:
@@ -103,12 +105,13 @@ class SpreadArtists:
             raise InputError(f"artists names {sizes.sum():,} songs' artists, for {songs:,} songs.")
         return Grouping("artists", sizes, np.ones(len(sizes)), self.clustering)
 
-    def _sizes(self, songs: Any) -> Any:
+    def _songs_by_artist(self) -> np.ndarray:
+        return np.unique(np.asarray(self.artists, dtype=str), return_counts=True)[1]
+
+    def _sizes(self, songs: int) -> np.ndarray:
         given: Any = self.artists
         if np.ndim(given):
-            return np.unique(np.asarray(given, dtype=str), return_counts=True)[1]
-        if songs is None:
-            return range(int(given))
+            return self._songs_by_artist()
         count = -(-songs // _SONGS_PER_ARTIST) if given is None else min(int(given), songs)
         return np.bincount(np.arange(songs) % count)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbayes.checks import whole_number
+from jaxbayes.checks import seed_number
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.limits import day_length
@@ -94,7 +94,7 @@ def should_stop(
     rule = StopRule(
         at_most=at_most, share=share, confidence=confidence, prior=prior, clean_run=clean_run
     )
-    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    rng = np.random.default_rng(seed_number(seed))
     left = bad_left(songs, log, prior=prior, removal=removal)
     if left.removal < _LEAST_REMOVAL:
         raise InputError(
