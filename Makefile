@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/core.installed
@@ -19,6 +19,11 @@ lint: $(VENV)/lint.installed
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks $(CLAIMS)
+
+gpu: $(VENV)/cuda.installed $(VENV)/test.installed $(VENV)/bench.installed
+	JAX_PLATFORMS=cuda,cpu $(BIN)/python -c "import jax; print(jax.devices('gpu'))"
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q -n 4 --dist loadfile
+	$(BIN)/python -m benchmarks accelerator --device gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

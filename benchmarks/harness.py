@@ -2,16 +2,27 @@
 
 import multiprocessing
 import resource
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _SLOW_SECONDS = 30  # a contender slower than this runs only once
+_PROBE_SECONDS = 4
+
+
+class Length(NamedTuple):
+    draws: int = 1000
+    probing: bool = False  # no warm-up and shallow trees, only to time the gradient
+
+
+class Sampled(NamedTuple):
+    draws: np.ndarray  # (parameter, chain, draw)
+    gradients: float = 0  # warm-up is counted at the rate of sampling, which flatters a peer
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Timing:
     warm: float | None
     peak_mib: float
     result: Any = field(repr=False)
+    estimated: bool = False
 
 
 def time_side_by_side(
@@ -44,6 +56,12 @@ def time_side_by_side(
     return [sorted(done, key=lambda run: run.cold)[len(done) // 2] for done in runs]
 
 
+def estimate(contender: Contender, make_data: Callable[..., Any], rows: int, fewer: int) -> Timing:
+    """For a run too long to wait for: a full one on `fewer` rows gives the ESS and the number of
+    gradients, and short ones on all rows give the time that a gradient takes."""
+    return in_fresh_process(_estimate, contender, make_data, rows, fewer)
+
+
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -56,26 +74,28 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 
 def peak_mib() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+    status = Path("/proc/self/status")
+    if status.exists():  # getrusage would count the parent's peak too
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def compare_samplers(title: str, timings: list[Timing]) -> list[dict[str, Any]]:
+def compare_samplers(title: str, timings: list[Timing], **facts: Any) -> list[dict[str, Any]]:
     """Print ESS per second against the first contender's, once the posteriors agree."""
     from arviz_stats.base import array_stats as stats
 
-    ours, rows = timings[0].result, []
+    ours, rows = timings[0].result.draws, []
     for timing in timings:
-        draws = timing.result  # (parameter, chain, draw)
+        draws = timing.result.draws
         error = np.hypot(stats.mcse(draws), stats.mcse(ours))
         gap = np.max(np.abs(draws.mean(axis=(1, 2)) - ours.mean(axis=(1, 2))) / error)
         widths = draws.std(axis=(1, 2)) / ours.std(axis=(1, 2))
-        if gap > 5 or np.abs(np.log(widths)).max() > 0.2:
+        if not timing.estimated and (gap > 5 or np.abs(np.log(widths)).max() > 0.2):
             raise SystemExit(f"{timing.name} disagrees: {gap:.1f} errors apart, sds x {widths}")
         ess = min(stats.ess(draws).min(), stats.ess(draws, method="tail", prob=(0.05, 0.95)).min())
         rows.append(
             {
-                "sampler": timing.name,
+                "sampler": timing.name + (", estimated" if timing.estimated else ""),
                 "import s": timing.importing,
                 "cold s": timing.cold,
                 "warm s": timing.warm,
@@ -91,7 +111,7 @@ def compare_samplers(title: str, timings: list[Timing]) -> list[dict[str, Any]]:
             and rows[0]["warm s"]
             and (rows[0]["ESS"] / rows[0]["warm s"] / (row["ESS"] / row["warm s"]))
         )
-    return show(title, rows)
+    return [row | facts for row in show(title, rows)]
 
 
 def show(title: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -110,5 +130,21 @@ def show(title: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _time(contender: Contender, make_data: Callable[[int], Any]) -> Timing:
     importing, run = timed(contender.load)
     cold, result = timed(run, make_data(0), 0)
-    warm = timed(run, make_data(1), 1)[0] if cold < _SLOW_SECONDS else None
+    warm = None
+    if cold < _SLOW_SECONDS:  # the median of several where that is quick
+        warm = np.median([timed(run, make_data(n), n)[0] for n in range(1, 6 if cold < 2 else 2)])
     return Timing(contender.name, importing, cold, warm, peak_mib(), result)
+
+
+def _estimate(contender: Contender, make_data: Callable[..., Any], rows: int, fewer: int) -> Timing:
+    importing, run = timed(contender.load)
+    small, result = timed(run, make_data(0, fewer), 0)
+    data, draws = make_data(0, rows), 4
+    least, first = min((timed(run, data, 0, Length(2, True)) for _ in range(2)), key=lambda t: t[0])
+    while (probe := timed(run, data, 0, Length(draws := 3 * draws, True)))[
+        0
+    ] < least + _PROBE_SECONDS:
+        pass
+    each = (probe[0] - least) / (probe[1].gradients - first.gradients)
+    cold = small + result.gradients * each * (1 - fewer / rows)
+    return Timing(contender.name, importing, cold, None, peak_mib(), result, estimated=True)

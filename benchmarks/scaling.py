@@ -1,37 +1,29 @@
-"""Claim: with shared noise, sampling takes the same time at 1k and at 10M users."""
+"""How the lead changes with the number of users and of attributes."""
 
+from functools import partial
 from typing import Any
-from unittest import mock
 
-import numpy as np
+from benchmarks.engagement_peers import JAXBAYES, NUMPYRO, make_users, stan
+from benchmarks.harness import compare_samplers, estimate, time_side_by_side
 
-from benchmarks.engagement_peers import make_users
-from benchmarks.harness import in_fresh_process, peak_mib, show, timed
-
-
-def run(repeats: int) -> list[dict[str, Any]]:
-    sizes = (1_000, 100_000, 1_000_000, 10_000_000)
-    rows = [in_fresh_process(_time_stages, users, repeats) for users in sizes]
-    return show("Shared noise, warm, by number of users", rows)
+USERS, ATTRIBUTES = (1000, 10_000, 100_000, 1_000_000, 10_000_000), (2, 4, 8, 16, 32)
+USUAL_USERS, USUAL_ATTRIBUTES = 100_000, 4
+_LONGEST_PEER_RUN, _LARGEST_PEER_RUN = 1000, 1_000_000  # rows with errors of their own
 
 
-def _time_stages(users: int, repeats: int) -> dict[str, Any]:
-    from jaxbayes.engagement import fit, model
-
-    data, engine, sampling = make_users(users, False, 0), model.sample_rows, []
-
-    def timed_engine(*arguments: Any, **options: Any) -> Any:
-        seconds, posterior = timed(lambda: engine(*arguments, **options))
-        sampling.append(seconds)
-        return posterior
-
-    result = fit(data)
-    with mock.patch.object(model, "sample_rows", timed_engine):
-        whole = [timed(fit, data)[0] for _ in range(repeats)]
-    return {
-        "users": users,
-        "whole fit s": np.median(whole),
-        "of which sampling s": np.median(sampling),
-        "scoring s": np.median([timed(result.score, data)[0] for _ in range(repeats)]),
-        "peak MiB": peak_mib(),
-    }
+def run(_repeats: int) -> list[dict[str, Any]]:
+    grid = {(users, USUAL_ATTRIBUTES) for users in USERS} | {(USUAL_USERS, k) for k in ATTRIBUTES}
+    rows = []
+    for errors in (False, True):
+        for users, size in sorted(grid):
+            data, peers = partial(make_users, errors=errors, size=size), [NUMPYRO]
+            peers += [] if errors else stan("shared_noise")
+            in_full = not errors or users <= _LONGEST_PEER_RUN
+            contenders = [JAXBAYES, *(peers if in_full else ())]
+            timings = time_side_by_side(contenders, partial(data, count=users), 1)
+            if not in_full and users <= _LARGEST_PEER_RUN:
+                timings += [estimate(peer, data, users, _LONGEST_PEER_RUN) for peer in peers]
+            noise = "Known errors per row" if errors else "Shared noise"
+            title = f"{noise}, {users:,} users, {size} attributes"
+            rows += compare_samplers(title, timings, noise=noise, users=users, attributes=size)
+    return rows

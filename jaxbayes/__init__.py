@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxbayes import engagement, playlist
     from jaxbayes.engagement.result import load
     from jaxbayes.engine.batches import monte_carlo
+    from jaxbayes.engine.cluster import join_cluster
     from jaxbayes.engine.posterior import Posterior
     from jaxbayes.engine.sampling import sample, sample_rows
 
@@ -21,6 +22,7 @@ __all__ = [
     "InputError",
     "Posterior",
     "engagement",
+    "join_cluster",
     "load",
     "monte_carlo",
     "playlist",
@@ -30,6 +32,7 @@ __all__ = [
 
 _HOMES = {
     "Posterior": "engine.posterior",
+    "join_cluster": "engine.cluster",
     "load": "engagement.result",
     "monte_carlo": "engine.batches",
     "sample": "engine.sampling",

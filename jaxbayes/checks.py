@@ -28,6 +28,11 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def device_name(device: Any) -> str:
+    name = device.lower() if isinstance(device, str) else device
+    return one_of("device", "gpu" if name == "cuda" else name, ("auto", "cpu", "gpu"))
+
+
 def interval_level(level: Any) -> float:
     return fraction("level", level)
 

@@ -4,7 +4,7 @@ import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -69,3 +69,16 @@ def replacing(path: PathLike) -> Iterator[Path]:
         ) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_outputs(
+    inputs: Sequence[PathLike], *others: PathLike | None, table: PathLike | None
+) -> None:
+    """Before any work is done: each output can be written, and overwrites no input."""
+    if table and Path(table).suffix.lower() in OTHER_TABLE_FORMATS:
+        raise InputError(f"Cannot write {table}: tables are written as .csv, .tsv or .parquet.")
+    taken = [file.resolve() for pattern in inputs for file in matching_files(pattern)]
+    for output in filter(None, (table, *others)):
+        if (target := writable_path(output)) in taken:
+            raise InputError(f"{output} is also an input or another output. Choose another name.")
+        taken.append(target)

@@ -56,3 +56,26 @@ def grouped():
     theta = users.pop("theta")
     users.insert(0, "user", [f"{number:06d}" for number in range(len(users))])
     return users, theta, jb.engagement.fit(users, id="user", group="group")
+
+
+@pytest.fixture
+def small_memory(monkeypatch):
+    """Files of any size are read in chunks of 2,000 rows, and the engine holds few rows."""
+    from jaxbayes.engagement import survey
+    from jaxbayes.engine import rows, supply
+    from jaxbayes.readers import files, sources
+
+    monkeypatch.setattr(sources, "_MOST_CELLS_HELD", 0)
+    monkeypatch.setattr(files, "_CHUNK_CELLS", 8000)
+    monkeypatch.setattr(survey, "_SAMPLE_CELLS", 12_000)
+    monkeypatch.setattr(supply, "_PIECE_BYTES", 2**18)
+    for module in (rows, supply):
+        monkeypatch.setattr(module, "ALWAYS_HELD_BYTES", 2**16)
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Programs take the shape that they have on a GPU."""
+    from jaxbayes.engine import devices
+
+    monkeypatch.setattr(devices, "is_accelerator", lambda _: True)

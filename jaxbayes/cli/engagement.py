@@ -11,15 +11,16 @@ from jaxbayes.checks import interval_level
 from jaxbayes.cli.engagement_output import comparison_as_text, fit_as_json, fit_as_text
 from jaxbayes.cli.options import (
     AsJson,
+    Device,
     Level,
     Seed,
-    check_outputs,
     parse_json,
     split_list,
     split_pairs,
 )
-from jaxbayes.cli.printing import print_json, records
+from jaxbayes.cli.printing import leave_output_to_first_process, print_json, records
 from jaxbayes.errors import ConvergenceWarning
+from jaxbayes.files import check_outputs
 
 if TYPE_CHECKING:
     from jaxbayes.engagement import Fit
@@ -58,10 +59,17 @@ def fit(
     save: Annotated[Path | None, typer.Option(help="Write the fit to this file.")] = None,
     level: Level = 0.95,
     seed: Seed = 0,
+    device: Device = "auto",
+    memory: Annotated[
+        float | None, _text("What rows may take. Default: half of what is free.", "GIB")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Resume from this file if killed.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a table with one row for each user."""
-    check_outputs([data], table=scores, fit=save)
+    check_outputs([data], save, checkpoint, table=scores)
     interval_level(level)
     correlations = split_pairs("--error-corr", error_corr, "x:y=corxy") or {}
     options: dict[str, Any] = {
@@ -72,12 +80,12 @@ def fit(
         "priors": priors and parse_json("--priors", priors, '{"slope": "normal(0, 2)"}'),
     }
     from jaxbayes import engagement
-    from jaxbayes.readers.sources import read_table
-    from jaxbayes.report.tables import write_table
+    from jaxbayes.engine import cluster
+    from jaxbayes.readers.sources import open_source
 
-    table = read_table(data)
+    source = open_source(data, share=(cluster.rank(), cluster.size()))
     result = engagement.fit(
-        table,
+        source,
         id=id,
         group=group,
         outcome=outcome,
@@ -87,16 +95,20 @@ def fit(
         chains=chains,
         draws=draws,
         seed=seed,
+        device=device,
+        memory=memory,
+        checkpoint=checkpoint,
         **options,
     )
+    leave_output_to_first_process()
     # Half a run is shown, but must not take the place of a finished one's files.
     interrupted = result.diagnostics.interrupted
     if save and not interrupted:
         result.save(save)
         print(f"Saved the fit to {save}.", file=sys.stderr)
     if scores and not interrupted:
-        write_table(result.score(table, level=level), scores)
-        print(f"Wrote {len(table):,} scores to {scores}.", file=sys.stderr)
+        count = result.write_scores(source, scores, level=level, device=device)
+        print(f"Wrote {count:,} scores to {scores}.", file=sys.stderr)
     if as_json:
         print_json(fit_as_json(result, level))
     else:
@@ -108,28 +120,34 @@ def fit(
 
 @app.command()
 def score(
-    saved: Saved, data: Data, scores: Scores = None, level: Level = 0.95, as_json: AsJson = False
+    saved: Saved,
+    data: Data,
+    scores: Scores = None,
+    level: Level = 0.95,
+    device: Device = "auto",
+    as_json: AsJson = False,
 ) -> None:
     """Score users with a saved fit. Prints CSV unless told otherwise."""
     check_outputs([saved, data], table=scores)
-    from jaxbayes.readers.sources import read_table
+    from jaxbayes.readers.sources import open_source
     from jaxbayes.report.tables import print_csv, write_table
 
-    result, table = _load(saved), read_table(data)
-    frame = result.score(table, level=level)
+    leave_output_to_first_process()
+    result, source = _load(saved), open_source(data)
+    frames: Any = result.score_chunks(source, level=level, device=device)
+    frames = list(frames) if as_json else frames
     for name, effect in (
         (result.design.id, "the scores have no ids"),
         (result.design.group, "users are scored as members of the whole population"),
     ):
-        if name is not None and not table.has(name):
+        if name is not None and not source.head.has(name):
             warnings.warn(f"{data} has no column {name!r}, so {effect}.", stacklevel=1)
     if scores:
-        write_table(frame, scores)
-        print(f"Wrote {len(frame):,} scores to {scores}.", file=sys.stderr)
+        print(f"Wrote {write_table(frames, scores):,} scores to {scores}.", file=sys.stderr)
     if as_json:
-        print_json(records(frame))
+        print_json([row for frame in frames for row in records(frame)])
     elif not scores:
-        print_csv(frame)
+        print_csv(frames)
 
 
 @app.command()

@@ -34,8 +34,20 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Join the tasks of this Slurm job.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Join a cluster at its process 0.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(metavar="N", help="In the cluster.")] = None,
+    process: Annotated[int | None, typer.Option(metavar="N", help="This one, from 0.")] = None,
 ) -> None:
     """Fast Bayesian fits over very many rows."""
+    if slurm or (coordinator, processes, process) != (None, None, None):
+        from jaxbayes.engine.cluster import join_cluster
+
+        join_cluster(coordinator=coordinator, processes=processes, process=process)
 
 
 def main() -> None:
@@ -46,8 +58,15 @@ def main() -> None:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    except MemoryError:
-        sys.exit("error: out of memory. Use fewer rows, columns or draws.")
+    except MemoryError as error:
+        print(
+            f"error: out of memory. Use fewer columns or draws, or a lower --memory. {error}",
+            file=sys.stderr,
+        )
+        sys.exit(1)
+    except ConnectionError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # JAX would wait at exit for the process that is gone
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -2,16 +2,15 @@
 
 import csv
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jaxbayes.errors import InputError
-from jaxbayes.files import OTHER_TABLE_FORMATS, matching_files, writable_path
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Device = Annotated[str, typer.Option(metavar="KIND", help="auto, cpu or gpu.")]
 Level = Annotated[float, typer.Option(help="The probability that intervals hold.")]
 
 
@@ -39,14 +38,3 @@ def parse_json(option: str, text: str, example: str) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise InputError(f"{option} is not JSON ({error}). Write it like {example}.") from None
-
-
-def check_outputs(inputs: list[str], *, table: Path | None, fit: Path | None = None) -> None:
-    """Before any work is done: each output can be written, and overwrites no input."""
-    if table and table.suffix.lower() in OTHER_TABLE_FORMATS:
-        raise InputError(f"Cannot write {table}: tables are written as .csv, .tsv or .parquet.")
-    taken = [file.resolve() for pattern in inputs for file in matching_files(pattern)]
-    for output in filter(None, (table, fit)):
-        if (target := writable_path(output)) in taken:
-            raise InputError(f"{output} is also an input or another output. Choose another name.")
-        taken.append(target)

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from jaxbayes.cli import playlist_options as options
-from jaxbayes.cli.options import AsJson, Level, Seed, check_outputs
-from jaxbayes.cli.printing import print_json, records
+from jaxbayes.cli.options import AsJson, Device, Level, Seed
+from jaxbayes.cli.printing import leave_output_to_first_process, print_json, records
 from jaxbayes.errors import InputError
+from jaxbayes.files import check_outputs
 
 
 def simulate(
@@ -41,6 +42,7 @@ def simulate(
     output: Annotated[Path | None, typer.Option(help="Write each day's summary here.")] = None,
     level: Level = 0.95,
     seed: Seed = 0,
+    device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Simulate many listeners in one setting."""
@@ -69,12 +71,15 @@ def simulate(
         plays_variance=plays_variance,
         level=level,
         seed=seed,
+        device=device,
     )
+    by_day: Any = result.by_day if output or as_json else None  # which may take all processes
+    leave_output_to_first_process()
     if output:
-        _write(result.by_day, output)
+        _write(by_day, output)
     if as_json:
         summary = result.summary().to_dict("index")
-        print_json({"runs": runs, "summary": summary, "by_day": records(result.by_day)})
+        print_json({"runs": runs, "summary": summary, "by_day": records(by_day)})
     else:
         print(result)
 
@@ -103,6 +108,7 @@ def sweep(
     output: Annotated[Path | None, typer.Option(help="Write to this .csv or .parquet.")] = None,
     level: Level = 0.95,
     seed: Seed = 0,
+    device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Simulate every combination of the values given. Prints CSV unless told otherwise."""
@@ -124,7 +130,9 @@ def sweep(
         stop=options.stop_rule(context.params),
         level=level,
         seed=seed,
+        device=device,
     )
+    leave_output_to_first_process()
     if output:
         _write(frame, output)
     if as_json:

@@ -8,6 +8,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def leave_output_to_first_process() -> None:
+    from jaxbayes.engine import cluster
+
+    if cluster.rank():
+        raise SystemExit(0)
+
+
 def print_json(result: Any) -> None:
     print(json.dumps(_plain(result), indent=2, default=str, allow_nan=False))
 

@@ -41,3 +41,8 @@ class Design:
     transforms: dict[str, Transform]
     origin: np.ndarray  # the mean and sd of each column after its transform
     unit: np.ndarray
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that users are read from."""
+        return [*self.columns, *self.known.sources, *filter(None, [self.group])]

@@ -1,5 +1,6 @@
 """`fit`: read, prepare, sample, label."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.noise import read_noise
 from jaxbayes.engagement.preparation import prepare
 from jaxbayes.engagement.result import Fit
-from jaxbayes.engagement.users import needs_pivot
+from jaxbayes.engine import cluster
+from jaxbayes.engine.memory import memory_limit
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
-from jaxbayes.readers.sources import read_table
+from jaxbayes.files import PathLike, check_outputs
+from jaxbayes.readers.sources import open_source
 
 
 def fit(
@@ -34,6 +37,9 @@ def fit(
     chains: int = 4,
     draws: int = 1000,
     seed: int = 0,
+    device: str = "auto",
+    memory: float | None = None,
+    checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> Fit:
     """Fit the line that users' engagement places them on.
@@ -52,37 +58,47 @@ def fit(
             known covariance matrix.
         transform: "auto", "none", "rank" or "log1p".
         priors: replacements for the defaults: `{"slope": "normal(0, 2)"}`.
+
+    The other arguments are those of `jaxbayes.sample_rows`.
     """
     from jaxbayes.engagement.model import sample_posterior  # scoring a saved fit needs no JAX
+    from jaxbayes.engine.devices import place
 
     if isinstance(columns, str) or not isinstance(columns, Iterable | None):
         raise InputError(
             f"columns is {columns!r}. Give a list, like ['orders', 'spend', 'visits']."
         )
     columns = None if columns is None else list(columns)
-    table = read_table(data, columns or ())
+    place(device, large=False)  # before a long read
+    memory_limit(memory)
+    check_outputs([data] if isinstance(data, str | os.PathLike) else [], checkpoint, table=None)
+    share = cluster.rank(), cluster.size()
+    source = open_source(data, columns or (), share=share)
+    table = source.head
     stated = read_noise(table, noise, errors, error_corr)
     roles = {"id": id, "group": group, "outcome": outcome}
-    prepared = prepare(table, columns, roles, anchor, stated, transform)
-    design = prepared.users.design
+    prepared = prepare(source, columns, roles, anchor, stated, transform)
+    design = prepared.design
     if anchor is not None and table.find(anchor) not in design.columns:
         raise InputError(f"anchor is {anchor!r}. Choose one of {listed(design.columns)}.")
     scattered = stated.scattered(design.columns)
     posterior = sample_posterior(
         prepared,
         stated.scatter_map(design.columns, design.unit),
-        needs_pivot(table, prepared.users, scattered),
         None if anchor is None else design.columns.index(table.find(anchor)),
         priors,
         sampler=sampler,
         chains=chains,
         draws=draws,
         seed=seed,
+        device=device,
+        memory=memory,
+        checkpoint=checkpoint,
         progress=progress,
     )
     chosen = int((posterior["slope"] == 1).all(axis=(0, 1)).argmax())
     notes = [f"Noise: {stated.describe(design.columns)}."]
-    if empty := len(table) - prepared.counts.sum():
+    if empty := prepared.rows - prepared.counts.sum():
         notes.append(f"Rows left out because every signal is missing: {empty:,}.")
     notes += _notes_on_loadings(design, posterior, chosen, explain_anchor=anchor is None)
     if scattered.all() and stated.kind != "equal" and len(scattered) > 2:

@@ -15,16 +15,28 @@ MOST_GROUPS = 2000
 _FEWEST_FOR_A_MEAN = 3  # a mean of fewer would put a user's own values in the saved fit
 
 
-def find_groups(table: Table, name: str) -> tuple[tuple[Any, ...], np.ndarray]:
-    """The labels in natural order, and each row's index among them."""
+def labels_of(table: Table, name: str) -> tuple[list[Any], np.ndarray]:
+    """A column's distinct labels, and each row's index among them."""
     distinct, codes = table.categories(name)
-    if len(distinct) > MOST_GROUPS:
+    require_few(table, name, len(distinct))
+    place: dict[Any, int] = {}
+    indices = [place.setdefault(_label(value), len(place)) for value in distinct]
+    return list(place), codes if len(place) == len(distinct) else np.array(indices, np.int32)[codes]
+
+
+def require_few(table: Table, name: str, count: int) -> None:
+    if count > MOST_GROUPS:
         raise InputError(
-            f"{table.source}, column {name!r} has {len(distinct):,} distinct values, and at most "
+            f"{table.source}, column {name!r} has {count:,} distinct values or more, and at most "
             f"{MOST_GROUPS:,} groups can be fitted. Is it an id? Choose a coarser column."
         )
-    labels = [_label(value) for value in distinct]
-    groups = sorted(set(labels), key=_natural_order)
+
+
+def ordered_groups(
+    table: Table, name: str, labels: list[Any]
+) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The labels in natural order, and each one's index among them."""
+    groups = sorted(labels, key=_natural_order)
     spellings: dict[str, Any] = {}
     for label in groups:
         if (other := spellings.setdefault(loosely(label), label)) != label:
@@ -37,7 +49,7 @@ def find_groups(table: Table, name: str) -> tuple[tuple[Any, ...], np.ndarray]:
             f"{table.source}, column {name!r} holds only the group {listed(groups)}. "
             "Leave group out, or choose a column that varies."
         )
-    return tuple(groups), _indices(labels, tuple(groups))[codes]
+    return tuple(groups), _indices(labels, tuple(groups))
 
 
 def match_groups(table: Table, name: str, groups: tuple[Any, ...]) -> np.ndarray:
@@ -64,16 +76,12 @@ def index_of(label: Any, groups: tuple[Any, ...]) -> int:
     return index
 
 
-def column_means(columns: list[np.ndarray], group: np.ndarray, count: int) -> np.ndarray:
-    """(group, column), over the cells that are not missing."""
-    means = np.full((count, len(columns)), np.nan)
-    for mean, values in zip(means.T, columns, strict=True):
-        seen = ~np.isnan(values)
-        seen_group = group[seen]
-        sizes = np.bincount(seen_group, minlength=count)
-        totals = np.bincount(seen_group, values[seen], count)
-        np.divide(totals, sizes, out=mean, where=sizes >= _FEWEST_FOR_A_MEAN)
-    return means
+def column_means(totals: np.ndarray) -> np.ndarray:
+    """(group, column), from the number of cells seen and their sums."""
+    seen, sums = totals
+    return np.divide(
+        sums, seen, out=np.full(seen.shape, np.nan), where=seen.round() >= _FEWEST_FOR_A_MEAN
+    )
 
 
 def _label(value: Any) -> Any:

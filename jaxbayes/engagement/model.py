@@ -13,7 +13,7 @@ from jaxbayes.engagement.likelihood import group_terms, row_logdensity, scatter_
 from jaxbayes.engagement.preparation import Prepared
 from jaxbayes.engagement.priors import IN_ANCHOR_UNITS, choose_priors
 from jaxbayes.engagement.starts import starting_values
-from jaxbayes.engagement.statistics import compress, pairwise_correlation
+from jaxbayes.engagement.statistics import pairwise_correlation
 from jaxbayes.engagement.users import Users
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.sampling import sample_rows
@@ -22,14 +22,14 @@ from jaxbayes.engine.sampling import sample_rows
 def sample_posterior(
     prepared: Prepared,
     scatter_map: np.ndarray,
-    pivot: bool,
     anchor: int | None,
     priors: Any,
     **engine_options: Any,
 ) -> Posterior:
-    users, design = prepared.users, prepared.users.design
-    stand_ins, weights = compress(users)
-    correlation, together = pairwise_correlation(stand_ins.standardised(slice(None)), weights)
+    design, points = prepared.design, prepared.stand_ins
+    alike = prepared.sample if points is None else Users.standing_in(design, points)
+    weights = np.ones(len(alike)) if points is None else points.weights
+    correlation, together = pairwise_correlation(alike.standardised(slice(None)), weights)
     require_overlap(design.columns, together)
     # Priors in the anchor's units need those before any draw is made.
     in_units = isinstance(priors, Mapping) and priors.keys() & {*IN_ANCHOR_UNITS}
@@ -38,9 +38,16 @@ def sample_posterior(
 
     # The largest group comes first, since it sets the scale of engagement while sampling.
     rank = np.argsort(np.argsort(-prepared.counts, kind="stable")).astype(np.int32)
-    rows, shared_noise = engine_rows(users if users.stated else stand_ins, rank)
+    gaps = any(np.isnan(column).any() for column in alike.values) or points is None
+    shared_noise = {} if design.known.sources else alike.known_noise(slice(1))
+    rows: Any
+    if points is None or design.known.sources:
+        rows = partial(prepared.each, partial(engine_rows, rank=rank, gaps=gaps))
+    else:
+        rows = engine_rows(alike, rank, gaps)
+        engine_options["weights"] = weights
     data = {
-        "noise": shared_noise,
+        "noise": {name: values[..., 0] for name, values in shared_noise.items()},
         "scatter_map": scatter_map,
         "origin": design.origin,
         "unit": design.unit,
@@ -58,24 +65,21 @@ def sample_posterior(
     labels = dict.fromkeys(("slope", "intercept", "noise_sd", "loading"), by_column)
     labels |= dict.fromkeys(("mu", "sigma") if design.groups else (), by_group)
     return sample_rows(
-        partial(row_logdensity, linked=design.known.linked(design.columns), pivot=pivot),
+        partial(row_logdensity, linked=design.known.linked(design.columns), pivot=prepared.pivot),
         rows,
         starting_values(correlation, scatter_map, len(design.groups)),
         log_prior=log_prior,
         data=data,
-        weights=None if users.stated else weights,
         derived=derived,
         labels=labels,
         **engine_options,
     )
 
 
-def engine_rows(users: Users, rank: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What differs by row, with the row first, and the known noise that all rows share."""
+def engine_rows(users: Users, rank: np.ndarray, gaps: bool) -> dict[str, Any]:
+    """What differs by row, with the row first."""
     rows = users.rows(slice(None))
-    if rows["seen"].all():
-        del rows["seen"]
     if "group" in rows:
         rows["group"] = rank[rows["group"]]
-    shared = {name: rows.pop(name)[..., 0] for name in list(rows) if rows[name].shape[-1] == 1}
-    return {name: np.moveaxis(values, -1, 0) for name, values in rows.items()}, shared
+    left_out = [*([] if gaps else ["seen"]), *([] if users.stated else ["variance", "covariance"])]
+    return {name: np.moveaxis(v, -1, 0) for name, v in rows.items() if name not in left_out}

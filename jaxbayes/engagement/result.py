@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,21 +13,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from jaxbayes.checks import interval_level
+from jaxbayes.checks import device_name, interval_level
 from jaxbayes.engagement import storage
 from jaxbayes.engagement.anchoring import to_population
 from jaxbayes.engagement.design import Design
-from jaxbayes.engagement.groups import index_of, match_groups
+from jaxbayes.engagement.groups import index_of
 from jaxbayes.engagement.integral import Line
 from jaxbayes.engagement.scores import percentiles, representative_draws, score_users
-from jaxbayes.engagement.users import needs_pivot, read_column, read_users, transformed
+from jaxbayes.engagement.users import needs_pivot, read_users
 from jaxbayes.engine.diagnostics import Diagnostics
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
-from jaxbayes.files import PathLike
-from jaxbayes.readers.sources import read_table
-from jaxbayes.readers.table import loosely
-from jaxbayes.threads import map_on_cores
+from jaxbayes.files import PathLike, check_outputs
+from jaxbayes.readers.sources import open_source
+from jaxbayes.readers.table import Table, loosely
+from jaxbayes.report.tables import write_table
+from jaxbayes.threads import core_count, each_on_cores
 
 if TYPE_CHECKING:
     from jaxbayes.engine.summary import Summary
@@ -88,22 +91,35 @@ class Fit:
         summary.heading = "\n".join([*self.notes, "", summary.heading])
         return summary
 
-    def score(self, data: Any, *, level: float = 0.95) -> pd.DataFrame:
+    def score(self, data: Any, *, level: float = 0.95, device: str = "auto") -> pd.DataFrame:
         """One row for each row of `data`: [id,] score, sd, low, high, percentile.
 
         Scores are in standard deviations of the fitted population's engagement.
         """
-        width = ndtri((1 + interval_level(level)) / 2)
-        design = self.design
-        table = read_table(data, design.columns, design.asked_for)
-        raw = {name: read_column(table, name) for name in design.columns}
-        values = map_on_cores(
-            lambda name: transformed(table, name, raw[name], design.transforms.get(name)), [*raw]
-        )
-        group = None if design.group is None else match_groups(table, design.group, design.groups)
-        users = read_users(table, design, values, group)
+        first, *others = frames = list(self.score_chunks(data, level=level, device=device))
+        return pd.concat(frames, ignore_index=True) if others else first
+
+    def score_chunks(
+        self, data: Any, *, level: float = 0.95, device: str = "auto"
+    ) -> Iterator[pd.DataFrame]:
+        """The rows of `score`, a chunk at a time if `data` is a large file."""
+        design, level, device = self.design, interval_level(level), device_name(device)
+        source = replace(open_source(data, design.columns, design.asked_for), share=(0, 1))
+        chunks = source.chunks([*design.inputs, *filter(None, [design.id])])
+        return each_on_cores(lambda table: self._score(table, level, device), chunks, core_count())
+
+    def write_scores(
+        self, data: Any, path: PathLike, *, level: float = 0.95, device: str = "auto"
+    ) -> int:
+        """Score into a CSV or Parquet file in bounded memory, and return the number of rows."""
+        check_outputs([data] if isinstance(data, str | os.PathLike) else [], table=path)
+        return write_table(self.score_chunks(data, level=level, device=device), path)
+
+    def _score(self, table: Table, level: float, device: str) -> pd.DataFrame:
+        design, width = self.design, ndtri((1 + level) / 2)
+        users = read_users(table, design)
         pivot = needs_pivot(table, users, self._line.scatter_variance.any(axis=1))
-        score, sd = score_users(users, self._scoring_draws, pivot)
+        score, sd = score_users(users, self._scoring_draws, pivot, device)
         columns = {
             "score": score,
             "sd": sd,

@@ -13,6 +13,7 @@ from jaxbayes.engagement.users import Users
 from jaxbayes.threads import map_on_cores
 
 _WORTH_COMPILING = 10_000_000  # rows x draws x columns
+_WORTH_A_GPU = 30_000_000
 _WORK_PER_CALL = 500_000
 
 
@@ -39,7 +40,9 @@ def representative_draws(line: Line, users_fitted: int) -> Line:
     )
 
 
-def score_users(users: Users, line: Line, pivot: bool) -> tuple[np.ndarray, np.ndarray]:
+def score_users(
+    users: Users, line: Line, pivot: bool, device: str
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean and sd of each user's engagement. `line` is (column or group, draw)."""
     mean, variance = np.empty((2, len(users)))
     size = len(users.values)
@@ -47,7 +50,7 @@ def score_users(users: Users, line: Line, pivot: bool) -> tuple[np.ndarray, np.n
     if users.stated:
         sets, rest = list[np.ndarray | None](), np.arange(len(users))
     else:
-        sets, rest = split_alike(users, at_least=2 * size)
+        sets, rest = split_alike(users.values, users.group, at_least=2 * size)
 
     def score_set(rows: np.ndarray | None) -> None:
         first = users.rows(np.array([0]) if rows is None else rows[:1])
@@ -58,9 +61,15 @@ def score_users(users: Users, line: Line, pivot: bool) -> tuple[np.ndarray, np.n
     map_on_cores(score_set, sets)
 
     work = line.loading.size
-    compiled = len(rest) * work > _WORTH_COMPILING
-    step = 2 ** max(3, int(np.log2(_WORK_PER_CALL * (1 if compiled else 0.1) / work)))
-    direct = _compiled(linked, pivot) if compiled else partial(_moments, linked=linked, pivot=pivot)
+    direct: Callable[..., Any] = partial(_moments, linked=linked, pivot=pivot)
+    per_call = _WORK_PER_CALL / 10
+    if len(rest) * work > _WORTH_COMPILING or device == "gpu":
+        from jaxbayes.engine.devices import place
+
+        placement = place(device, large=len(rest) * work > _WORTH_A_GPU).local[0]
+        direct = _compiled(linked, pivot, placement)
+        per_call = _WORK_PER_CALL * (200 if placement.wide else 1)
+    step = 2 ** max(3, int(np.log2(per_call / work)))
 
     def score_rows(start: int) -> None:
         chunk = np.resize(rest[start : start + step], step)  # one shape, so one program
@@ -127,7 +136,5 @@ def _linear_scorer(
 
 
 @cache
-def _compiled(linked: tuple[int, ...], pivot: bool) -> Callable[..., Any]:
-    from jaxbayes.engine.devices import compiled_on_demand
-
-    return compiled_on_demand(partial(_moments, linked=linked, pivot=pivot))
+def _compiled(linked: tuple[int, ...], pivot: bool, placement: Any) -> Any:
+    return placement.on_demand(partial(_moments, linked=linked, pivot=pivot))

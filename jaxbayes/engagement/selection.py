@@ -1,5 +1,6 @@
 """Which columns are signals, and why the others are not."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxbayes.checks import listed
+from jaxbayes.engagement.noise import Noise
+from jaxbayes.engagement.shapes import Shape
 from jaxbayes.engagement.statistics import pairwise_correlation
-from jaxbayes.engagement.transforms import Shape, shape_of
-from jaxbayes.engagement.users import read_column
+from jaxbayes.engagement.survey import Survey
 from jaxbayes.errors import InputError
+from jaxbayes.readers.sources import Source
 from jaxbayes.readers.table import Table
 
 MOST_COLUMNS = 500
@@ -19,6 +22,19 @@ _SAMPLE_ROWS = 2000
 _ID_NAME = re.compile(
     r"(?i:^$|^unnamed: \d+$|^__index_level_\d+__$|(^|[\W_])(id|uuid)$)|[a-z]I[dD]$"
 )
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What the names and the first rows say."""
+
+    reasons: dict[str, str | None]  # for each column, why it is no signal
+    named: list[str]  # by an option, and so never dropped
+    unsure: list[str]  # blank so far
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, reason in self.reasons.items() if reason is None]
 
 
 @dataclass
@@ -41,9 +57,12 @@ class Signals:
             )
 
 
-def select_signals(table: Table, columns: Any, roles: dict[str, str], named: list[str]) -> Signals:
+def candidate_signals(
+    source: Source, columns: Any, roles: dict[str, str], named: list[str]
+) -> Candidates:
     """`roles` are columns with another use. A column in `columns` or `named` is never dropped."""
-    if len(table) < FEWEST_ROWS:
+    table = source.head
+    if len(table) < FEWEST_ROWS and not source.streamed:
         raise InputError(
             f"{table.source} has too few rows: {len(table)}. A fit needs at least {FEWEST_ROWS}."
         )
@@ -56,18 +75,49 @@ def select_signals(table: Table, columns: Any, roles: dict[str, str], named: lis
             f"{table.source} has {len(names):,} columns to fit, and the limit is {MOST_COLUMNS}. "
             "Name the ones that matter in columns."
         )
+    reasons = {name: _ruled_out(table, name, name in named) for name in names}
+    aside = {name: reason for name, reason in reasons.items() if reason}
+    _refuse_named(table, aside, named)
+    if len(aside) == len(names):
+        Signals(set_aside=aside).require_two(table)
+    unnamed = [name for name in names if name not in aside and name not in named]
+    return Candidates(reasons, named, [n for n in unnamed if source.streamed and table.is_blank(n)])
+
+
+def usable_signals(table: Table, candidates: Candidates, survey: Survey) -> Signals:
     signals = Signals()
-    for name in names:
-        if (reason := _take(table, name, name in named, signals)) is None:
-            continue
-        if name in named:
-            raise InputError(
-                f"{table.source}, column {name!r} cannot be fitted: it is {reason}. "
-                "Leave it out, or replace it with numbers that vary between users."
-            )
-        signals.set_aside[name] = reason
+    for name, reason in candidates.reasons.items():
+        reason = reason or ("text" if name in survey.text else None)
+        if reason := reason or _useless(survey.shapes[name], name in candidates.named):
+            signals.set_aside[name] = reason
+        else:
+            signals.values[name] = survey.sample.columns[name]
+            signals.shapes[name] = survey.shapes[name]
+    _refuse_named(table, signals.set_aside, candidates.named)
     signals.require_two(table)
     return signals
+
+
+def set_repeats_aside(
+    table: Table, signals: Signals, raw: dict[str, np.ndarray], noise: Noise, named: list[str]
+) -> None:
+    if noise.known.matrix is not None:
+        return
+    # Of a pair, the one that an option names is kept.
+    order = sorted(signals.values, key=lambda name: name not in named)
+    free = {name: signals.values[name] for name in order if not noise.known.errors.get(name)}
+    for copy, original in exact_copies(free, signals.shapes).items():
+        if copy in named:
+            raise InputError(
+                f"{table.source}: {copy!r} is an exact function of {original!r}, so their noise "
+                "cannot be estimated. Leave one of them out."
+            )
+        del signals.values[copy]
+        signals.set_aside[copy] = f"a copy of {original}"
+    while not noise.is_stated and (found := exact_sum({n: raw[n] for n in signals.values}, named)):
+        del signals.values[found[0]]
+        signals.set_aside[found[0]] = f"made up of {', '.join(found[1])}"
+    signals.require_two(table)
 
 
 def exact_copies(values: dict[str, np.ndarray], shapes: dict[str, Shape]) -> dict[str, str]:
@@ -120,20 +170,28 @@ def _asked_for(table: Table, columns: Any, roles: dict[str, str]) -> list[str]:
     return names
 
 
-def _take(table: Table, name: str, asked_for: bool, signals: Signals) -> str | None:
-    """Add a column to the signals, or give the reason not to."""
+def _refuse_named(table: Table, set_aside: dict[str, str], named: list[str]) -> None:
+    for name, reason in set_aside.items():
+        if name in named:
+            raise InputError(
+                f"{table.source}, column {name!r} cannot be fitted: it is {reason}. "
+                "Leave it out, or replace it with numbers that vary between users."
+            )
+
+
+def _ruled_out(table: Table, name: str, asked_for: bool) -> str | None:
     if not asked_for and _ID_NAME.search(name):
         return "an id"
     if not table.holds_numbers(name):
         return "text, not numbers" if asked_for else "text"
-    values = read_column(table, name)
-    shape = shape_of(values)
+    return None
+
+
+def _useless(shape: Shape, asked_for: bool) -> str | None:
     if shape.seen < 3:
         return "nearly empty" if shape.seen else "empty"
     if shape.sd == 0:
         return "constant"
-    counts_rows = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    if not asked_for and counts_rows and (np.diff(values) == 1).all():
-        return "a row number"
-    signals.values[name], signals.shapes[name] = values, shape
-    return None
+    counts_rows = shape.low in (0, 1) and shape.high - shape.low == shape.seen - 1
+    evenly = math.isclose(shape.sd**2, (shape.seen**2 - 1) / 12)
+    return "a row number" if counts_rows and evenly and not asked_for else None

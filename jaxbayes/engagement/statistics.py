@@ -2,29 +2,62 @@
 
 Under shared noise the likelihood sees only the count, mean and scatter of the users that have the
 same group and the same missing cells. For k columns, k + 1 weighted points can match all three, so
-the likelihood of a row is the only one that has to be written.
+the likelihood of a row is the only one that has to be written. Chunks merge by being compressed
+again together, and a column can be dropped afterwards.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxbayes.engagement.users import Users
+from jaxbayes.threads import map_on_cores
+
+Columns = Sequence[np.ndarray] | np.ndarray
+
+_CHUNK_VALUES = 65_536
+_CHUNKS_A_TASK = 16
 
 
-def split_alike(users: Users, at_least: int) -> tuple[list[np.ndarray | None], np.ndarray]:
+class StandIns(NamedTuple):
+    values: np.ndarray  # (column, point), less an origin; NaN where missing
+    group: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def merged(cls, parts: list["StandIns"]) -> "StandIns":
+        values, group, weights = (
+            np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)
+        )
+        return compress(values, group, np.zeros(len(values)), weights)
+
+    def counts(self, groups: int) -> np.ndarray:
+        """Users with at least one value, by group."""
+        weights = self.weights * ~np.isnan(self.values).all(axis=0)
+        return np.bincount(self.group, weights, groups).round().astype(np.int64)
+
+    def totals(self, groups: int) -> np.ndarray:
+        """(the cells seen and their sum, group, column)"""
+        terms = ~np.isnan(self.values), np.nan_to_num(self.values)
+        by_group = [[np.bincount(self.group, self.weights * v, groups) for v in t] for t in terms]
+        return np.swapaxes(by_group, 1, 2)
+
+
+def split_alike(
+    columns: Columns, group: np.ndarray | None, at_least: int
+) -> tuple[list[np.ndarray | None], np.ndarray]:
     """Sets of `at_least` users with one group and one pattern of missing cells, and the rest.
 
     A set of None stands for all users.
     """
-    key = np.zeros(1, np.int64) if users.group is None else users.group.astype(np.int64)
-    for column in users.values:
+    key = np.zeros(1, np.int64) if group is None else group.astype(np.int64)
+    for column in columns:
         if np.isnan(column.min(initial=0.0)):
             if key.max() >= 2**61:
                 key = np.unique(key, return_inverse=True)[1]
             key = 2 * key + np.isnan(column)
-    if len(users) < at_least:
-        return [], np.arange(len(users))
+    if len(columns[0]) < at_least:
+        return [], np.arange(len(columns[0]))
     if key.min() == key.max():
         return [None], np.arange(0)
     # NumPy sorts 16-bit keys by radix, in linear time.
@@ -37,24 +70,55 @@ def split_alike(users: Users, at_least: int) -> tuple[list[np.ndarray | None], n
     return [order[starts[i] : starts[i + 1]] for i in large], rest
 
 
-def compress(users: Users) -> tuple[Users, np.ndarray]:
-    """Stand-ins, already standardised, and their weights. Errors stated per row are left out."""
-    size = len(users.values)
-    sets, rest = split_alike(users, at_least=size + 2)
-    points = [users.standardised(rest), *(_stand_ins(users, rows) for rows in sets)]
-    counts = [len(users) if rows is None else len(rows) for rows in sets]
-    weights = np.concatenate([np.ones(len(rest)), np.repeat(counts, size + 1) / (size + 1)])
+def compress(
+    columns: Columns,
+    group: np.ndarray | None,
+    origin: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> StandIns:
+    size, count = len(columns), len(columns[0])
+    sets, rest = split_alike(columns, group, at_least=size + 2)
     firsts = np.array([0 if rows is None else rows[0] for rows in sets], dtype=int)
+    # Centring on one of its own rows keeps a set's squares exact.
+    pivots = np.array([column[firsts] for column in columns]).T
+    step = max(256, _CHUNK_VALUES // size)
+    tasks: list[tuple[int, Sequence[int] | np.ndarray]] = []
+    for index, rows in enumerate(sets):
+        members = range(count) if rows is None else rows
+        starts = range(0, len(members), step * _CHUNKS_A_TASK)
+        tasks += [(index, members[start : start + step * _CHUNKS_A_TASK]) for start in starts]
+
+    def sums_of(task: tuple[int, Sequence[int] | np.ndarray]) -> np.ndarray:
+        """Products of the columns and a column of ones."""
+        (index, members), sums = task, np.zeros((size + 1, size + 1))
+        block = np.ones((size + 1, min(step, len(members))))
+        for start in range(0, len(members), step):
+            some = members[start : start + step]
+            rows = slice(some.start, some.stop) if isinstance(some, range) else some
+            filled = block[:, : len(some)]
+            for line, column, pivot in zip(filled, columns, pivots[index], strict=False):
+                np.subtract(column[rows], pivot, out=line)
+            weighted = filled if weights is None else filled * weights[rows]
+            # Leaving out the last row keeps BLAS off its symmetric routine, four times slower here.
+            sums[:-1] += filled[:-1] @ weighted.T
+            sums[-1, -1] += len(some) if weights is None else weighted[-1].sum()
+        return sums
+
+    sums = np.zeros((len(sets), size + 1, size + 1))
+    found = map_on_cores(sums_of, tasks) if count > 4 * step else map(sums_of, tasks)
+    for (index, _), part in zip(tasks, found, strict=True):
+        sums[index] += part
+    points = (pivots - origin)[..., None] + _matching_points(sums)
     like = np.concatenate([rest, np.repeat(firsts, size + 1)])
-    return (
-        replace(
-            users,
-            design=replace(users.design, origin=np.zeros(size)),
-            values=list(np.hstack(points) * users.design.unit[:, None]),
-            group=None if users.group is None else users.group[like],
-            stated={},
+    return StandIns(
+        np.hstack([np.array([column[rest] for column in columns]) - origin[:, None], *points]),
+        np.zeros(len(like), np.int32) if group is None else group[like],
+        np.concatenate(
+            [
+                np.ones(len(rest)) if weights is None else weights[rest],
+                np.repeat(sums[:, -1, -1], size + 1) / (size + 1),
+            ]
         ),
-        weights,
     )
 
 
@@ -73,20 +137,17 @@ def pairwise_correlation(values: np.ndarray, weights: np.ndarray) -> tuple[np.nd
     return np.where(defined, correlation, 0.0), count
 
 
-def _stand_ins(users: Users, rows: np.ndarray | None) -> np.ndarray:
-    size = len(users.values)
-    count, total, squares = 0, np.zeros(size), np.zeros((size, size))
-    # Centring on a rough mean first keeps the squares exact.
-    pilot = users.standardised(slice(64) if rows is None else rows[:64]).mean(axis=1)[:, None]
-    for chunk in users.chunks(rows):
-        values = users.standardised(chunk)
-        values -= pilot
-        count, total = count + values.shape[1], total + values.sum(axis=1)
-        squares += values @ values.T
-    mean = total / count
-    variances, axes = np.linalg.eigh(np.nan_to_num(squares / count - np.outer(mean, mean)))
+def _matching_points(sums: np.ndarray) -> np.ndarray:
+    """(set, column, point), with the mean and covariance of each set."""
+    size = sums.shape[1] - 1
+    moments = sums / sums[:, -1:, -1:]
+    mean = moments[:, :-1, -1:]
+    covariance = np.nan_to_num(moments[:, :-1, :-1] - mean * mean.mT)
+    sd = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))[..., None]
+    unit = np.where(sd > 0, sd, 1.0)
+    variances, axes = np.linalg.eigh(covariance / unit / unit.mT)
     # The corners of a regular simplex, with mean 0 and covariance I.
     corners = np.hstack([np.eye(size) * np.sqrt(size + 1), np.zeros((size, 1))])
     corners[:, :size] += (1 - np.sqrt(size + 1)) / size
     corners[:, size] = -1.0
-    return pilot + mean[:, None] + (axes * np.sqrt(np.maximum(variances, 0))) @ corners
+    return mean + sd * (axes * np.sqrt(np.maximum(variances, 0))[:, None]) @ corners

@@ -12,7 +12,7 @@ import numpy as np
 from jaxbayes import __version__
 from jaxbayes.engagement.design import Design, KnownNoise
 from jaxbayes.engagement.transforms import Transform
-from jaxbayes.engine.diagnostics import MEASURES
+from jaxbayes.engine.convergence import MEASURES
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, replacing

@@ -1,19 +1,21 @@
 """The users of a table as arrays, and any slice of them as rows for the integral."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxbayes.engagement.design import Design, Stated
+from jaxbayes.engagement.groups import match_groups
 from jaxbayes.engagement.integral import Line, standard_form
+from jaxbayes.engagement.statistics import StandIns
 from jaxbayes.engagement.transforms import Transform
 from jaxbayes.errors import InputError
 from jaxbayes.readers.table import Table
+from jaxbayes.threads import map_on_cores
 
 Selection = slice | np.ndarray
 
-_LARGEST = 1e100  # squares and their products must stay finite
 _NEARLY_NOISELESS = 1e-8  # as a share of the column's variance
 _CHUNK_VALUES = 131_072
 
@@ -24,6 +26,12 @@ class Users:
     values: list[np.ndarray]  # by column, transformed, NaN where missing
     group: np.ndarray | None  # an index into design.groups, or one past the end if unknown
     stated: dict[str, np.ndarray]  # the columns of errors and correlations
+
+    @classmethod
+    def standing_in(cls, design: Design, points: StandIns) -> "Users":
+        """`points` have the design's origin taken off already."""
+        centred = replace(design, origin=np.zeros(len(design.columns)))
+        return cls(centred, list(points.values), points.group if design.groups else None, {})
 
     def __len__(self) -> int:
         return len(self.values[0])
@@ -72,16 +80,8 @@ class Users:
         return noise
 
 
-def read_column(table: Table, name: str) -> np.ndarray:
+def transformed(table: Table, name: str, transform: Transform | None) -> np.ndarray:
     values = table.numbers(name)
-    if not -_LARGEST < values.min(initial=0.0) <= values.max(initial=0.0) < _LARGEST:
-        _refuse(table, name, values, np.abs(values) >= _LARGEST, "is too large. Rescale the column")
-    return values
-
-
-def transformed(
-    table: Table, name: str, values: np.ndarray, transform: Transform | None
-) -> np.ndarray:
     if transform is None:
         return values
     if transform.kind == "log1p":
@@ -89,14 +89,18 @@ def transformed(
     return transform(values)
 
 
-def read_users(
-    table: Table, design: Design, values: list[np.ndarray], group: np.ndarray | None
-) -> Users:
-    """Add the stated errors to `values`, checking them wherever they are needed."""
+def read_users(table: Table, design: Design, read: Users | None = None) -> Users:
+    """Checks stated errors wherever they are needed. `read` holds signals and groups, if known."""
+    if read is not None:
+        values, group = read.values, read.group
+    else:
+        transforms = design.transforms
+        values = map_on_cores(lambda n: transformed(table, n, transforms.get(n)), design.columns)
+        group = None if design.group is None else match_groups(table, design.group, design.groups)
     seen = {
         n: ~np.isnan(v) for n, v in zip(design.columns, values, strict=True) if design.known.sources
     }
-    stated = {source: read_column(table, source) for source in design.known.sources}
+    stated = {source: table.numbers(source) for source in design.known.sources}
     for name, source in design.known.errors.items():
         if isinstance(source, str):
             bad = ~(stated[source] >= 0) & seen[name]

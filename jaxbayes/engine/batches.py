@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbayes.checks import listed, seed_number, whole_number
-from jaxbayes.engine import devices, splitmix
+from jaxbayes.engine import cluster, splitmix
 from jaxbayes.engine.arrays import as_data, as_rows
+from jaxbayes.engine.devices import Placement, place
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.runs import Runs
 from jaxbayes.engine.tally import Tally
@@ -21,6 +22,9 @@ from jaxbayes.threads import each_on_cores
 
 MOST_KEPT_BYTES = 2**33
 _UNMERGED_CELLS = 500_000
+_MANY_RUNS = 100_000
+_GPU_BATCHES = 128
+_COUNTED_WIDTH = 2048
 
 
 def monte_carlo(
@@ -31,14 +35,15 @@ def monte_carlo(
     data: Any = None,
     tally: Mapping[str, int] | Sequence[str] = (),
     vectorised: bool = False,
-    batch: int = 1024,
+    batch: int | None = None,
     seed: int = 0,
+    device: str = "auto",
     progress: bool | Progress = True,
 ) -> Runs:
     """Run `simulator(key[, setting][, data])`, a JAX function that returns a dict of arrays.
 
     A run's key depends only on the seed and the run's number, so neither the batch size nor the
-    number of cores changes the result, and all settings share their random numbers.
+    number of cores or devices changes the result, and all settings share their random numbers.
 
     Args:
         settings: a dict of columns. The runs are repeated for each row, passed as `setting`.
@@ -48,15 +53,16 @@ def monte_carlo(
         vectorised: the simulator takes a batch itself, and is not vmapped. The run is then the
             last axis of the keys, the settings and the results.
         batch: runs in one compiled call.
+        device: "cpu", "gpu", or "auto" for a GPU if there is one and the runs are many.
     """
     require_function("simulator", simulator)
-    runs, batch = (
-        whole_number("runs", runs, least=1),
-        whole_number("batch", batch, least=1, most=2**24),
-    )
+    runs = whole_number("runs", runs, least=1)
     state = np.random.SeedSequence(seed_number(seed)).generate_state(1, np.uint64)
     columns = None if settings is None else as_rows(settings, "settings")
     total = runs * (1 if columns is None else len(next(iter(columns.values()))))
+    placement = place_runs(device, total)
+    usual = batch_size(placement, total, 1024)
+    batch = whole_number("batch", usual if batch is None else batch, least=1, most=2**24)
 
     def inputs(first: int) -> tuple[np.ndarray, Any]:
         setting, run = np.divmod(np.arange(first, first + batch).clip(max=total - 1), runs)
@@ -64,27 +70,59 @@ def monte_carlo(
         return words, columns and {n: np.moveaxis(c[setting], 0, -1) for n, c in columns.items()}
 
     with jax.enable_x64(True):
-        data = jax.device_put(as_data(data, widen=False))
+        data = as_data(data, widen=False)
         traced = trace(_over_batch(simulator, vectorised), *inputs(0), data)
-    counted = _entries_to_count(tally, traced.outputs, by_setting=columns is not None)
+        counted = _entries_to_count(tally, traced.outputs, by_setting=columns is not None)
+        workers = [
+            (_program(traced, own, tuple(counted) if own.wide else ()), own.put(data))
+            for own in placement.local
+        ]
     kept = _room_for(total, {n: out for n, out in traced.outputs.items() if n not in counted})
-    program = _program(traced)
 
     def run_batch(first: int) -> dict[str, Tally]:
-        results, count = program(*inputs(first), data), min(batch, total - first)
+        (program, data), count = workers[first // batch % len(workers)], min(batch, total - first)
+        results = program(*inputs(first), data, np.int32(count))
         for name, values in kept.items():
             values[first : first + count] = np.moveaxis(results[name], -1, 0)[:count]
-        return {name: Tally.of(results[name][:rows, :count]) for name, rows in counted.items()}
+        if not placement.wide:
+            return {name: Tally.of(results[name][:n, :count]) for name, n in counted.items()}
+        if all(results[name][1].sum() == count * len(results[name][0]) for name in counted):
+            return {
+                name: Tally.from_counts(*(part[:n] for part in results[name]))
+                for name, n in counted.items()
+            }
+        # The values spread wider than the device counts, so they come back after all.
+        own = placement.local[first // batch % len(workers)]
+        results = _program(traced, own, ())(*inputs(first), data, np.int32(count))
+        return {name: Tally.of(results[name][:n, :count]) for name, n in counted.items()}
 
     firsts, parts = range(0, total, batch), {name: list[Tally]() for name in counted}
-    with Progress.for_stage(progress, "Simulating", total) as bar:
-        for first, tallies in zip(firsts, each_on_cores(run_batch, firsts), strict=True):
+    share = cluster.share_of(len(firsts)) if placement.split else slice(0, len(firsts))
+    own_runs = slice(share.start * batch, min(total, share.stop * batch))
+    with Progress.for_stage(progress, "Simulating", own_runs.stop - own_runs.start) as bar:
+        threads = 2 * len(workers) if placement.wide else None
+        found = each_on_cores(run_batch, firsts[share], threads)
+        for first, tallies in zip(firsts[share], found, strict=True):
             for name, part in tallies.items():
                 _add(parts[name], part)
             bar.advance(min(batch, total - first))
+    if placement.split and cluster.size() > 1:
+        shares = cluster.gathered(lambda: ({n: v[own_runs] for n, v in kept.items()}, parts))
+        kept = {name: np.concatenate([own[name] for own, _ in shares]) for name in kept}
+        parts = {name: [part for _, own in shares for part in own[name]] for name in parts}
     if columns is not None:
         kept = {name: values.reshape(-1, runs, *values.shape[1:]) for name, values in kept.items()}
     return Runs(kept, {name: Tally.merged(parts[name]) for name in counted}, columns is not None)
+
+
+def place_runs(device: str, total: int) -> Placement:
+    return place(device, large=total >= _MANY_RUNS)
+
+
+def batch_size(placement: Placement, total: int, in_cache: int) -> int:
+    """A GPU wants far more runs in a call than fit a CPU's cache."""
+    each = 2 ** math.ceil(math.log2(total / len(placement.devices)) if total > 1 else 0)
+    return max(in_cache, min(each, _GPU_BATCHES * in_cache)) if placement.wide else in_cache
 
 
 def _over_batch(simulator: Callable[..., Any], vectorised: bool) -> Callable[..., Any]:
@@ -135,6 +173,18 @@ def _add(parts: list[Tally], part: Tally) -> None:
         parts[:] = [Tally.merged(parts)]
 
 
-@lru_cache(maxsize=32)
-def _program(traced: Traced) -> Callable[..., Any]:
-    return devices.compiled_on_demand(lambda *arguments: traced(*arguments))
+@lru_cache(maxsize=64)
+def _program(traced: Traced, placement: Placement, counted: tuple[str, ...]) -> Callable[..., Any]:
+    """The results named in `counted` are counted on the device, so that little comes back."""
+
+    def run(words: Any, setting: Any, data: Any, count: jax.Array) -> dict[str, Any]:
+        results = traced(words, setting, data)
+        for name in counted:
+            values = results[name].astype(np.int32)
+            low, real = values.min(axis=1), jnp.arange(values.shape[1]) < count
+            cell = jnp.arange(len(values))[:, None], (values - low[:, None]).astype(np.uint32)
+            counts = jnp.zeros((len(values), _COUNTED_WIDTH), np.int32)
+            results[name] = low, counts.at[cell].add(real.astype(np.int32), mode="drop")
+        return dict(results)
+
+    return placement.on_demand(run)

@@ -3,16 +3,18 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxbayes.engine import cluster
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.state import STATS, Chain, fresh_stepping, longest_block
 from jaxbayes.engine.target import Target
 from jaxbayes.engine.whitening import Frame
-from jaxbayes.threads import map_on_cores
+from jaxbayes.threads import each_on_cores
 
 _BLOCK_SECONDS = 0.5  # how long Ctrl-C and the progress bar may have to wait
 _WORTH_THREADS = 0.002  # seconds of work
@@ -64,11 +66,18 @@ class Runner:
 
     def blocks(self, iterations: int, acceptance: float = 0.0) -> Iterator[Records]:
         """Advance every chain, tuning its step size to `acceptance` unless that is 0."""
-        size, program = self.target.size, self.target.programs.nuts.result()
+        size = self.target.size
         while iterations:
-            count, began = min(iterations, self._block_length), time.perf_counter()
-            records = self._advance(program, count, acceptance)
-            self._seconds_per_iteration = (time.perf_counter() - began) / count
+            inputs = [self._iteration, iterations, acceptance, *(a for c in self.chains for a in c)]
+            *state, records, seconds = self.target.journal.recall(
+                inputs, partial(self._advance, min(iterations, self._block_length), acceptance)
+            )
+            self.chains = [
+                Chain._make([*(part[index] for part in state), *chain[4:]])
+                for index, chain in enumerate(self.chains)
+            ]
+            count = records.shape[1]
+            self._seconds_per_iteration = float(seconds) / count
             fitting = int(_BLOCK_SECONDS / self._seconds_per_iteration)
             self._block_length = max(1, min(fitting, 8 * self._block_length, longest_block(size)))
             self._iteration += count
@@ -76,27 +85,26 @@ class Runner:
             yield Records(*np.split(records, [size, 2 * size], axis=-1))
             self.progress.advance(count)
 
-    def _advance(self, program: Any, count: int, acceptance: float) -> np.ndarray:
+    def _advance(self, count: int, acceptance: float) -> list[np.ndarray]:
+        """The parts of each chain's new state, the records, and the seconds taken."""
+        program = self.target.programs.nuts.result()
         settings = np.uint32(self._iteration), np.uint32(count), np.float64(acceptance)
 
         def call(chain: Chain) -> list[np.ndarray]:
             with jax.enable_x64(True):  # the setting is per thread
                 state, records = program(chain, *settings, self.target.arguments)
-                return [np.asarray(array) for array in (*state, records)]
+                return [*map(np.asarray, state), np.asarray(records)[..., :count, :]]
 
-        results: list[Any]
+        began = time.perf_counter()
         if self.target.vmapped:
-            stacked = Chain(*map(np.stack, zip(*self.chains, strict=True)))
-            results = list(zip(*call(stacked), strict=True))
-        elif count * self._seconds_per_iteration < _WORTH_THREADS:
-            results = [call(chain) for chain in self.chains]
+            results = call(Chain(*map(np.stack, zip(*self.chains, strict=True))))
         else:
-            results = map_on_cores(call, self.chains)
-        self.chains = [
-            Chain._make([*result[:4], *chain[4:]])
-            for chain, result in zip(self.chains, results, strict=True)
-        ]
-        return np.stack([result[4][:count] for result in results])
+            threads = 1 if count * self._seconds_per_iteration < _WORTH_THREADS else None
+            by_chain = each_on_cores(call, self.chains, threads)
+            results = list(map(np.stack, zip(*by_chain, strict=True)))
+        seconds = time.perf_counter() - began
+        # Processes that share the rows must agree on the length of the next block.
+        return [*results, np.array(max(cluster.gathered(lambda: seconds)))]
 
     def _inside_support(self, index: int, tuning: Tuning, z: np.ndarray) -> Chain:
         # The centre may lie on the edge of the support, so both sides of it are tried.

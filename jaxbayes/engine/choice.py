@@ -2,13 +2,10 @@
 
 from concurrent.futures import wait
 
-import numpy as np
-
 from jaxbayes.engine.chains import Runner
 from jaxbayes.engine.corrected import corrected_draws
-from jaxbayes.engine.mending import sample_until_sound
 from jaxbayes.engine.posterior import Posterior
-from jaxbayes.engine.search import Region, Report, find_regions
+from jaxbayes.engine.search import Region, Report
 from jaxbayes.engine.target import Target
 
 _TALL_ROWS = 1000
@@ -21,39 +18,33 @@ class Choice:
 
     def __init__(self, target: Target, sampler: str) -> None:
         self._target, programs = target, target.programs
-        self._first, programs.used = not programs.used, True
+        self._first, programs.used = not (programs.used or target.streamed), True
         rows = target.rows if sampler == "auto" and target.dense else 0
-        self._tall = rows >= _TALL_ROWS
+        self._tall = rows >= _TALL_ROWS or (rows > 0 and target.streamed)
         self._compiling = [programs.values if self._tall else programs.nuts]
         if self._first and _TALL_ROWS / 2 < rows < _TALL_ROWS * 2:
             self._compiling += [programs.nuts, programs.values]
 
-    def sample(
-        self, runner: Runner, starts: list[np.ndarray], report: Report, draws: int
-    ) -> Posterior:
-        target, posterior = self._target, None
-        regions = find_regions(target, starts, report, target.dense, runner.rng)
+    def corrected(
+        self, runner: Runner, regions: list[Region], report: Report, draws: int
+    ) -> Posterior | None:
+        """None if only NUTS will do."""
         if self._first and not regions[0].misfit < _CLEARLY_NORMAL:
-            self._compiling.append(target.programs.nuts)
-        if self._tall and len(regions) == 1 and regions[0].nearly_normal:
-            posterior = _corrected(runner, regions[0], report, draws)
-        if posterior is None:
-            posterior = sample_until_sound(runner, regions, report, draws)
-        if not posterior.interrupted:
-            wait(self._compiling)
-        return posterior
+            self._compiling.append(self._target.programs.nuts)
+        if not (self._tall and len(regions) == 1 and regions[0].nearly_normal):
+            return None
+        found = corrected_draws(
+            self._target, regions[0].frame, runner.count, draws, runner.rng, runner.progress
+        )
+        if found is None:
+            return None
+        positions, stats = found
+        interrupted = positions.shape[1] < draws
+        posterior = Posterior.measured(
+            report(positions), stats, sampler="corrected", interrupted=interrupted
+        )
+        slow = not interrupted and posterior.diagnostics.mixes_slowly(runner.count, draws)
+        return None if slow else posterior
 
-
-def _corrected(runner: Runner, region: Region, report: Report, draws: int) -> Posterior | None:
-    found = corrected_draws(
-        runner.target, region.frame, runner.count, draws, runner.rng, runner.progress
-    )
-    if found is None:
-        return None
-    positions, stats = found
-    interrupted = positions.shape[1] < draws
-    posterior = Posterior.measured(
-        report(positions), stats, sampler="corrected", interrupted=interrupted
-    )
-    slow = not interrupted and posterior.diagnostics.mixes_slowly(runner.count, draws)
-    return None if slow else posterior
+    def finish_compiling(self) -> None:
+        wait(self._compiling)

@@ -5,17 +5,14 @@ gradient. The target is exact whatever the proposal. A poor one would only make 
 so it is looked for, and NUTS runs instead.
 """
 
-from collections.abc import Generator
 from contextlib import closing
 
-import jax
 import numpy as np
 from scipy.special import gammaln
 
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.target import Target
 from jaxbayes.engine.whitening import Frame
-from jaxbayes.threads import each_on_cores
 
 Draws = tuple[np.ndarray, dict[str, np.ndarray]]  # positions and stats, each (chain, draw, ...)
 
@@ -41,16 +38,15 @@ def corrected_draws(
     progress.stage("Sampling", len(z))
     values, done, checked = np.empty(len(z)), 0, len(probes) + 64
     try:
-        with closing(_values(target, positions)) as batches:
+        with closing(target.values(positions, checked, progress.advance)) as batches:
             for batch in batches:
-                values[done : done + len(batch)] = batch
+                values[done : done + len(batch)] = np.where(np.isfinite(batch), batch, -np.inf)
                 done += len(batch)
                 if done >= min(checked, len(z)):  # at doubling intervals, to give up early
                     log_weights, checked = (values - log_proposal)[:done], 2 * done
                     limit = np.median(log_weights[len(probes) :]) + np.log(_HEAVIEST_WEIGHT)
                     if not log_weights.max() < limit:
                         return None
-                progress.advance(len(batch))
     except KeyboardInterrupt:
         if done < len(probes) + chains * (_BURN_IN + 1):
             raise
@@ -84,18 +80,6 @@ def _log_proposal(z: np.ndarray) -> np.ndarray:
     student = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
     student = student - (df + size) / 2 * np.log1p(squares / df)
     return np.logaddexp(np.log1p(-_WIDE_SHARE) + normal, np.log(_WIDE_SHARE) + student)
-
-
-def _values(target: Target, positions: np.ndarray) -> Generator[np.ndarray, None, None]:
-    program, size = target.programs.values.result(), target.programs.positions_at_once
-
-    def batch(start: int) -> np.ndarray:
-        some = positions[start : start + size]
-        with jax.enable_x64(True):
-            values = np.asarray(program(np.resize(some, (size, target.size)), target.arguments))
-        return np.where(np.isfinite(values), values, -np.inf)[: len(some)]
-
-    yield from each_on_cores(batch, range(0, len(positions), size))
 
 
 def _metropolis(

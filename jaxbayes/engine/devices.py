@@ -1,11 +1,19 @@
-"""What differs between a CPU and an accelerator, and how programs are compiled."""
+"""Where a program runs, and how it is compiled there."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxbayes.checks import device_name
+from jaxbayes.engine import cluster
+from jaxbayes.errors import InputError
 
 Effort = Literal["least", "light", "full"]
 
@@ -23,39 +31,142 @@ _CPU_OPTIONS = {
     "light": _LIGHT,
     "least": _LIGHT | {"xla_backend_optimization_level": 0},
 }
+_AXIS = "rows"
 
 
-def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+@dataclass(frozen=True)
+class Placement:
+    """One device, or several that each hold a share of the rows."""
+
+    devices: tuple[Any, ...]
+
+    @property
+    def wide(self) -> bool:
+        """Whether programs take the shape that suits a GPU: a few large calls."""
+        return is_accelerator(self.devices[0])
+
+    @property
+    def split(self) -> bool:
+        return len(self.devices) > 1
+
+    @property
+    def threads(self) -> int | None:
+        """Devices that add up their shares must all get their calls in one order."""
+        return 1 if self.split or self.wide else None
+
+    @cached_property
+    def local(self) -> list["Placement"]:
+        """Each device of this process on its own."""
+        return [Placement((d,)) for d in self.devices if d.process_index == cluster.rank()]
+
+    def put(self, arrays: Any) -> Any:
+        """A whole copy on each device."""
+        return jax.device_put(arrays, self._whole, may_alias=True)
+
+    def put_shares(self, shares: list[Any]) -> Any:
+        """One share for each of this process's devices, joined along the first axis."""
+        placed = [own.put(share) for own, share in zip(self.local, shares, strict=True)]
+        if not self.split:
+            return placed[0]
+
+        def join(*parts: jax.Array) -> jax.Array:
+            by_rows = NamedSharding(self._mesh, PartitionSpec(_AXIS))
+            shape = len(self.devices) * len(parts[0]), *parts[0].shape[1:]
+            return jax.make_array_from_single_device_arrays(shape, by_rows, [*parts])
+
+        return jax.tree.map(join, *placed)
+
+    def summed(self, function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
+        """`function(positions, data, share)`, added up over the devices' shares."""
+        if not self.split:
+            return function
+        # Gradients are taken inside, because that of an unchecked psum is silently wrong.
+        return jax.shard_map(
+            lambda *arguments: jax.lax.psum(function(*arguments), _AXIS),
+            mesh=self._mesh,
+            in_specs=(PartitionSpec(), PartitionSpec(), PartitionSpec(_AXIS)),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )
+
+    def lower(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return jax.jit(function, out_shardings=self._whole).lower(*arguments)
+
+    def compile(self, lowered: Any, effort: Effort = "full") -> Any:
+        """Less effort suits a program that takes longer to compile than it will ever run."""
+        options = _CPU_OPTIONS[effort] if self.devices[0].platform == "cpu" else {}
+        while True:
+            try:
+                with jax.enable_x64(True):
+                    return lowered.compile(options)
+            except jax.errors.JaxRuntimeError as error:
+                # Each release of XLA knows only some of the options, and they only tune speed.
+                known = {name: value for name, value in options.items() if name not in str(error)}
+                if known == options:
+                    raise
+                options = known
+
+    def on_demand(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` from NumPy to NumPy in float64, compiled once a shape, from any thread."""
+        programs: dict[Any, Any] = {}
+        compiling = threading.Lock()
+
+        def call(*arguments: Any) -> Any:
+            leaves, structure = jax.tree.flatten(arguments)
+            key = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+            with jax.enable_x64(True), clear_failures():
+                with compiling:
+                    if key not in programs:
+                        programs[key] = self.compile(self.lower(function, *arguments))
+                return jax.tree.map(np.asarray, programs[key](*arguments))
+
+        return call
+
+    @cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (_AXIS,))
+
+    @cached_property
+    def _whole(self) -> Any:
+        if self.split:
+            return NamedSharding(self._mesh, PartitionSpec())
+        # JAX's releases differ in what they call the sharding of one device.
+        return jax.device_put(np.int32(0), self.devices[0]).sharding
 
 
-def compile_program(lowered: Any, effort: Effort = "full") -> Any:
-    """Less effort suits a program that takes longer to compile than it will ever run."""
-    options = _CPU_OPTIONS[effort]
-    while True:
-        try:
-            with jax.enable_x64(True):
-                return lowered.compile(None if on_accelerator() else options)
-        except jax.errors.JaxRuntimeError as error:
-            # Each release of XLA knows only some of the options, and they only tune speed.
-            known = {name: value for name, value in options.items() if name not in str(error)}
-            if known == options:
-                raise
-            options = known
+def is_accelerator(device: Any) -> bool:
+    return bool(device.platform != "cpu")
 
 
-def compiled_on_demand(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` from NumPy to NumPy in float64, compiled once for each shape, from any thread."""
-    programs: dict[Any, Any] = {}
-    compiling = threading.Lock()
+def place(device: str, *, large: bool) -> Placement:
+    """All devices of the kind for `large` work, and otherwise this process's first."""
+    device = device_name(device)
+    try:
+        backend = device if device != "auto" else None if large else "cpu"
+        found = jax.devices(backend) if large else jax.local_devices(backend=backend)[:1]
+    except RuntimeError:
+        if device != "auto":
+            raise InputError(
+                f"device is {device!r}, but JAX finds only a {jax.default_backend().upper()}. "
+                "Leave device out. A GPU needs its driver, and jaxbayes's extra 'cuda'."
+            ) from None
+        found = jax.local_devices()[:1]
+    return Placement(tuple(found))
 
-    def call(*arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments)
-        key = structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        with jax.enable_x64(True):
-            with compiling:
-                if key not in programs:
-                    programs[key] = compile_program(jax.jit(function).lower(*arguments))
-            return jax.tree.map(np.asarray, programs[key](*arguments))
 
-    return call
+@contextmanager
+def clear_failures() -> Iterator[None]:
+    """XLA reports a full device and a lost process alike, in pages of detail."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise MemoryError(
+                "The device is out of memory. Use device='cpu', or fewer chains or a smaller batch."
+            ) from error
+        if cluster.size() > 1 and any(word in str(error) for word in ("Gloo", "NCCL")):
+            raise ConnectionError(
+                "Another process of the cluster has stopped. Read its output, and start all of "
+                "them again."
+            ) from error
+        raise

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MEASURES = ("mcse", "ess_bulk", "ess_tail", "rhat")
 MOST_RHAT = 1.01
 LEAST_ESS = 400
-_FEWEST_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -68,32 +66,6 @@ class Diagnostics:
                 "take more draws."
             )
         return problems
-
-
-def measure(draws: np.ndarray) -> np.ndarray:
-    """MEASURES for each scalar of (chain, draw, ...), as (scalar, measure). NaN for a constant."""
-    from arviz_stats.base import array_stats
-
-    chains, length = draws.shape[:2]
-    scalars = np.moveaxis(draws.reshape(chains, length, -1), -1, 0).astype(float)
-    table = np.full((len(scalars), len(MEASURES)), np.nan)
-    failed = [math.inf, 0.0, 0.0, math.inf]
-    for row, values in zip(table, scalars, strict=True):
-        spread = np.ptp(values)
-        if length < _FEWEST_DRAWS or not np.isfinite(spread):
-            row[:] = failed
-        elif spread > 0:
-            # ArviZ takes a tiny spread for a constant, and needs two chains for R-hat.
-            values = (values - values[0, 0]) / spread
-            halves = values if chains > 1 else values[0, : length // 2 * 2].reshape(2, -1)
-            found = [
-                array_stats.mcse(values, method="mean") * spread,
-                array_stats.ess(values, method="bulk"),
-                array_stats.ess(values, method="tail", prob=(0.05, 0.95)),
-                array_stats.rhat(halves),
-            ]
-            row[:] = np.where(np.isnan(found), failed, found)
-    return table
 
 
 def diagnose(

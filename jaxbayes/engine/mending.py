@@ -1,7 +1,6 @@
 """From regions to a Posterior: a first attempt, and more careful ones if it fails."""
 
 from dataclasses import dataclass, replace
-from importlib import import_module
 
 from jaxbayes.engine.chains import Runner, Tuning
 from jaxbayes.engine.diagnostics import Diagnostics
@@ -27,7 +26,6 @@ _NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
 def sample_until_sound(
     runner: Runner, regions: list[Region], report: Report, draws: int
 ) -> Posterior:
-    import_module("arviz_stats.base")  # a slow import, hidden behind the compiling of NUTS
     # Three transitions a draw add a third to the tail ESS, and here cost next to nothing.
     plan = Plan(thinning=3 if runner.target.cheap else 1)
     posterior, tunings = _attempt(runner, regions, plan, report, draws)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxbayes.engine import devices
+from jaxbayes.engine.devices import place
 from jaxbayes.engine.whitening import Density, Frame, fit_to_curvature
 
 _MOST_STEPS = 150
@@ -66,6 +66,21 @@ def settle(density: Density, frame: Frame) -> Mode:
     return Mode(frame, value, reached=False)
 
 
+def refine(density: Density, frame: Frame) -> Mode:
+    """From near a mode whose curvature is roughly known, Newton's method needs few evaluations."""
+    best = -np.inf
+    for step in range(_MOST_ROUNDS):
+        if step == 2:
+            frame = fit_to_curvature(density, frame)
+        value, gradient = frame.whitened(density)(np.zeros(frame.centre.size))
+        if not value > best - _SETTLED:
+            break
+        best, last, frame = value, frame, Frame(frame.position(gradient), frame.scale)
+        if step >= 2 and gradient @ gradient < 0.01:
+            return Mode(frame, value, reached=True)
+    return settle(density, last if np.isfinite(best) else frame)
+
+
 def _line_search(
     density: Density, z: np.ndarray, value: float, gradient: np.ndarray, direction: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
@@ -96,5 +111,5 @@ def _lbfgs(size: int) -> tuple[Callable[..., Any], Any]:
     optimiser, vector = optax.scale_by_lbfgs(), np.zeros(size)
     shapes = jax.eval_shape(optimiser.init, vector)
     blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    lowered = jax.jit(optimiser.update).lower(vector, blank, vector)
-    return devices.compile_program(lowered, "least"), blank
+    host = place("auto", large=False)
+    return host.compile(host.lower(optimiser.update, vector, blank, vector), "least"), blank

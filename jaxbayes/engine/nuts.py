@@ -17,17 +17,17 @@ from jaxbayes.engine.splitmix import key_from
 from jaxbayes.engine.state import STATS, Chain, longest_block
 
 
-def lower(
-    gradient: Callable[..., Any], arguments: Any, size: int, dense: bool, chains: int | None
-) -> Any:
-    """Lower the block for one chain, or for `chains` of them side by side."""
+def block(
+    gradient: Callable[..., Any], size: int, dense: bool, chains: int | None
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The block for one chain, or for `chains` side by side, and inputs of the right shapes."""
     vector, scale = np.zeros(size), np.zeros((size, size) if dense else size)
     chain = Chain(vector, np.zeros(()), vector, np.zeros(5), vector, scale, np.zeros(2, np.uint32))
-    block: Callable[..., Any] = partial(_block, gradient)
+    advance: Callable[..., Any] = partial(_block, gradient)
     if chains is not None:
-        block = jax.vmap(block, in_axes=(0, None, None, None, None))
+        advance = jax.vmap(advance, in_axes=(0, None, None, None, None))
         chain = jax.tree.map(lambda array: np.stack([array] * chains), chain)
-    return jax.jit(block).lower(chain, np.uint32(0), np.uint32(0), np.float64(0), arguments)
+    return advance, (chain, np.uint32(0), np.uint32(0), np.float64(0))
 
 
 def _block(
@@ -82,7 +82,7 @@ def _whitened(gradient: Callable[..., Any], chain: Chain, arguments: Any) -> Cal
     def forward(z: jax.Array) -> tuple[jax.Array, jax.Array]:
         dense = chain.scale.ndim == 2
         value, slope = gradient(
-            chain.centre + (chain.scale @ z if dense else chain.scale * z), arguments
+            chain.centre + (chain.scale @ z if dense else chain.scale * z), *arguments
         )
         # NUTS rejects NaN and -inf by itself, but would never leave +inf.
         return jnp.where(value < jnp.inf, value, -jnp.inf), (

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbayes.checks import interval_level, listed
-from jaxbayes.engine.diagnostics import MEASURES, Diagnostics, diagnose, measure
+from jaxbayes.engine.convergence import MEASURES, measure
+from jaxbayes.engine.diagnostics import Diagnostics, diagnose
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,9 +39,7 @@ class Posterior(Mapping[str, np.ndarray]):
     def measured(
         cls, draws: dict[str, np.ndarray], stats: dict[str, np.ndarray], **fields: Any
     ) -> Posterior:
-        return cls(
-            draws, stats, {name: measure(values) for name, values in draws.items()}, **fields
-        )
+        return cls(draws, stats, measure(draws), **fields)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.draws:

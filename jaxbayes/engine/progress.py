@@ -12,7 +12,7 @@ class Progress:
     def __init__(self, wanted: bool) -> None:
         self._due = time.monotonic() + _QUIET_SECONDS if wanted else float("inf")
         self._bar: Any = None
-        self._label, self._total, self._done = "", 0, 0
+        self._label, self._total, self._done = "", 0, 0.0
 
     @classmethod
     @contextmanager
@@ -37,7 +37,7 @@ class Progress:
         if self._bar is not None:
             self._bar.reset(self._bar.task_ids[0], total=total, description=label)
 
-    def advance(self, count: int) -> None:
+    def advance(self, count: float) -> None:
         self._done += count
         if self._bar is None and time.monotonic() > self._due:
             self._show()

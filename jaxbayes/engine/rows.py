@@ -1,112 +1,187 @@
-"""Sums over rows, taken in blocks that fit the cache."""
+"""The rows of a model: a table, or a function that reads them in chunks for each pass."""
 
-import math
-from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.engine import devices
+from jaxbayes.engine import cluster
+from jaxbayes.engine.arrays import as_rows, as_weights
+from jaxbayes.engine.subsample import Subsample
+from jaxbayes.errors import InputError
 
-RowDensity = Callable[[Any, Any], jax.Array]
+Chunk = dict[Any, np.ndarray]  # the columns, and the weights under the key WEIGHT
 
-_ALIGNMENT = 64  # JAX uses a host buffer in place only if it starts on such a boundary
-
-
-class Blocks(NamedTuple):
-    """Rows as (block, ..., row in block), so that each value of a row is one vector.
-
-    Only the first `count` blocks are read. The rest is room to grow without compiling again.
-    """
-
-    columns: dict[str, Any]
-    weights: Any
-    count: Any
+WEIGHT = None
+ALWAYS_HELD_BYTES = 2**28
+_SAMPLE_BYTES = 2**23
 
 
-def to_blocks(columns: dict[str, np.ndarray], weights: np.ndarray, model: Hashable) -> Blocks:
-    length = _block_length(len(weights), max(column[0].size for column in columns.values()))
-    count = math.ceil(len(weights) / length)
-    capacity = _capacity(count, _capacities_used(model, length))
-    # Spare places repeat a real row, at weight 0, so that the density is finite there too.
-    filler = int(np.argmax(weights))
-    return Blocks(
-        {name: _fold(rows, rows[filler], capacity, length) for name, rows in columns.items()},
-        _fold(weights, 0.0, capacity, length),
-        np.int32(count),
-    )
+@dataclass(frozen=True)
+class Census:
+    """What the first pass over one process's rows found."""
+
+    count: int
+    checksums: tuple[int, ...]  # by chunk; left empty for a lone process's table
+    sample: Subsample | None
 
 
-def sum_and_gradient(row_density: RowDensity, params: Any, blocks: Blocks) -> tuple[jax.Array, Any]:
-    """Differentiating inside the loop keeps every intermediate value in the cache."""
-    of_block = jax.value_and_grad(partial(_block_sum, row_density))
-    return _add_up(partial(of_block, params), blocks, (jnp.zeros(()), params))
+class Rows:
+    """This process's share. Rows that are the same in every process are shared out here."""
+
+    def __init__(self, rows: Any, weights: Any, memory: float) -> None:
+        self.streamed, self._kept = callable(rows), list[Chunk]()
+        if self.streamed and weights is not None:
+            raise InputError("weights needs rows as a table. Apply them in row_logdensity instead.")
+        self._read: Callable[[], Any] = rows if self.streamed else lambda: [rows]
+        self._own_checksums = list[int]()
+        self._weights, self._room = weights, min(memory, ALWAYS_HELD_BYTES)
+        self._censuses = cluster.gathered(self._take_census)
+        self.same_everywhere = len({census.checksums for census in self._censuses}) == 1
+        self.counts = [census.count for census in self._censuses]
+        if self.same_everywhere:
+            self._censuses = self._censuses[:1]
+        self.total = sum(census.count for census in self._censuses)
+        if not self.total:
+            raise InputError("rows gave no rows. It must return a fresh iterator on each call.")
+        self._share = slice(0, self.counts[cluster.rank()])
+
+    def share_out(self) -> None:
+        if self.same_everywhere:
+            shares = [cluster.share_of(self.total, process) for process in range(cluster.size())]
+            self.counts = [share.stop - share.start for share in shares]
+            self._share = shares[cluster.rank()]
+
+    @cached_property
+    def filler(self) -> Chunk:
+        """A real row, where the density is finite, to stand in spare places."""
+        columns = self._kept[0] if self._whole else self.sample
+        index = int(np.argmax(columns[WEIGHT][:100_000]))
+        return {name: column[index] for name, column in columns.items()}
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(value.nbytes for value in self.filler.values())
+
+    @cached_property
+    def sample(self) -> Chunk:
+        """A uniform sample of all processes' rows."""
+        if self._whole:
+            return Subsample.merged([_sample_of(self._kept[0], 0)]).columns
+        return Subsample.merged([c.sample for c in self._censuses if c.sample]).columns
+
+    @property
+    def checksums(self) -> list[tuple[int, ...]]:
+        if self._whole:
+            return [(_checksum(self._kept[0]),)]
+        return [census.checksums for census in self._censuses]
+
+    def chunks(self) -> Iterator[Chunk]:
+        start, stop = self._share.start, self._share.stop
+        for chunk in self._again() if self.streamed else self._kept:
+            yield {name: column[max(0, start) : max(0, stop)] for name, column in chunk.items()}
+            start, stop = start - len(chunk[WEIGHT]), stop - len(chunk[WEIGHT])
+
+    def pieces(self, sizes: Iterator[int]) -> Iterator[Chunk]:
+        """The same rows, cut to other sizes."""
+        waiting, count, size = list[Chunk](), 0, next(sizes)
+        for chunk in self.chunks():
+            start, length = 0, len(chunk[WEIGHT])
+            while start < length:
+                stop = min(length, start + size - count)
+                waiting.append({name: column[start:stop] for name, column in chunk.items()})
+                start, count = stop, count + stop - start
+                if count == size:
+                    yield _joined(waiting)
+                    waiting, count, size = [], 0, next(sizes)
+        if waiting:
+            yield _joined(waiting)
+
+    def first_broken(self) -> str | None:
+        """The first value that is not finite, in words."""
+        before = self._share.start
+        for chunk in self.chunks():
+            for name, column in chunk.items():
+                if (broken := np.argwhere(~np.isfinite(column))).size:
+                    value, index = column[tuple(broken[0])], before + broken[0][0]
+                    return f"rows[{name!r}] holds {value} at index {index}"
+            before += len(chunk[WEIGHT])
+        return None
+
+    @property
+    def _whole(self) -> bool:
+        return not self._own_checksums and len(self._kept) == 1
+
+    def _take_census(self) -> Census:
+        if not self.streamed and cluster.size() == 1:
+            self._kept = list(self._converted())
+            return Census(len(self._kept[0][WEIGHT]), (), None)
+        count, size, checksums, samples = 0, 0, self._own_checksums, list[Subsample]()
+        for chunk in self._converted():
+            checksums.append(_checksum(chunk))
+            samples.append(_sample_of(chunk, count))
+            if sum(map(len, samples)) > 2 * samples[0].size:
+                samples = [Subsample.merged(samples)]
+            count += len(chunk[WEIGHT])
+            size += sum(column.nbytes for column in chunk.values())
+            self._kept.append(chunk)
+            if self.streamed and size > self._room:
+                self._kept.clear()
+        self.streamed = self.streamed and size > self._room
+        return Census(count, tuple(checksums), Subsample.merged(samples) if samples else None)
+
+    def _converted(self) -> Iterator[Chunk]:
+        kinds = None
+        for rows in self._read():
+            if self.streamed and _is_empty(rows):
+                continue
+            columns = as_rows(rows)
+            if self.streamed:  # a reader may fill the same buffer again
+                columns = {name: column.copy("K") for name, column in columns.items()}
+            found = {
+                name: (column.dtype.name, column.shape[1:]) for name, column in columns.items()
+            }
+            if found != (kinds := kinds or found):
+                raise InputError(
+                    f"The chunks of rows differ: one has the columns {kinds}, and another {found}. "
+                    "Give them all the same names, types and shapes."
+                )
+            count = len(next(iter(columns.values())))
+            yield {**columns, WEIGHT: as_weights(self._weights, count)}
+
+    def _again(self) -> Iterator[Chunk]:
+        for chunk, checksum in zip_longest(self._converted(), self._own_checksums):
+            if chunk is None or _checksum(chunk) != checksum:
+                raise InputError(
+                    "The rows changed between two passes. rows must give the same chunks, in the "
+                    "same order, each time it is called."
+                )
+            yield chunk
 
 
-def sums(row_density: RowDensity, many_params: Any, blocks: Blocks) -> jax.Array:
-    """For each set of parameters along the first axis. Each block is read once for them all."""
-    of_block = jax.vmap(partial(_block_sum, row_density), (0, None, None))
-    count = len(jax.tree.leaves(many_params)[0])
-    return _add_up(partial(of_block, many_params), blocks, jnp.zeros(count))
+def _sample_of(chunk: Chunk, rows_before: int) -> Subsample:
+    size = _SAMPLE_BYTES // sum(column[0].nbytes for column in chunk.values())
+    return Subsample.of(chunk, max(256, size), rows_before)
 
 
-def _block_sum(row_density: RowDensity, params: Any, columns: Any, weights: jax.Array) -> jax.Array:
-    return (jax.vmap(row_density, in_axes=(None, -1))(params, columns) * weights).sum()
+def _checksum(chunk: Chunk) -> int:
+    total = 0
+    for column in chunk.values():
+        # Any order of the values will do, and the one in memory needs no copy.
+        total = zlib.crc32(column.ravel(order="K").view(np.uint8).data, total)
+    return total
 
 
-def _add_up(of_block: Callable[[Any, jax.Array], Any], blocks: Blocks, like: Any) -> Any:
-    def add_block(index: jax.Array, total: Any) -> Any:
-        block = jax.tree.map(
-            lambda array: jax.lax.dynamic_index_in_dim(
-                array, index, keepdims=False, allow_negative_indices=False
-            ),
-            (blocks.columns, blocks.weights),
-        )
-        return jax.tree.map(jnp.add, total, of_block(*block))
-
-    return jax.lax.fori_loop(0, blocks.count, add_block, jax.tree.map(jnp.zeros_like, like))
+def _joined(chunks: list[Chunk]) -> Chunk:
+    if len(chunks) == 1:
+        return chunks[0]
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
-def _block_length(row_count: int, width: int) -> int:
-    """Few lengths, since each is a program of its own."""
-    if row_count <= 90:
-        return 8
-    if devices.on_accelerator():
-        return 65_536
-    return 512 if width <= 16 else 128 if width <= 64 else 32
-
-
-@lru_cache(maxsize=256)
-def _capacities_used(model: Hashable, length: int) -> set[int]:
-    return set()
-
-
-def _capacity(count: int, used: set[int]) -> int:
-    """Reuse a size that is compiled already, or else leave room for a quarter more rows."""
-    roomy = max(16, 2 ** math.ceil(math.log2(1.25 * count)))
-    capacity = min((size for size in tuple(used) if count <= size <= 4 * roomy), default=roomy)
-    used.add(capacity)
-    return capacity
-
-
-def _fold(rows: np.ndarray, filler: Any, capacity: int, length: int) -> np.ndarray:
-    inner = rows.shape[1:]
-    folded = _aligned_zeros((capacity, *inner, length), rows.dtype)
-    by_row = np.moveaxis(folded, -1, 1)
-    full, rest = divmod(len(rows), length)
-    by_row[:full] = rows[: full * length].reshape(full, length, *inner)
-    if rest:
-        by_row[full, :rest] = rows[full * length :]
-        by_row[full, rest:] = filler
-    return folded
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Pages that are never written cost no memory, as long as nothing copies the array."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+def _is_empty(rows: Any) -> bool:
+    first = next(iter(rows.values()), ()) if isinstance(rows, dict) else rows
+    return hasattr(first, "__len__") and not len(first)

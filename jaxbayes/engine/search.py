@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxbayes.engine.mode import Mode, climb, settle
+from jaxbayes.engine.mode import Mode, climb, refine, settle
+from jaxbayes.engine.target import Target
 from jaxbayes.engine.whitening import Density, Frame, fit_to_curvature, log_ratios
 
 Report = Callable[[np.ndarray], dict[str, np.ndarray]]
@@ -29,22 +30,18 @@ class Region:
 
 
 def find_regions(
-    density: Density,
-    starts: list[np.ndarray],
-    report: Report,
-    dense: bool,
-    rng: np.random.Generator,
+    density: Target, starts: list[np.ndarray], report: Report, rng: np.random.Generator
 ) -> list[Region]:
     """One region for each mode that holds a share of the mass, the heaviest first."""
-    path, _ = climb(density, Frame.unit(starts[0], dense))
-    modes = [settle(density, Frame.unit(path[-1], dense))]
-    for start in starts[1:] or _around(starts[0], modes[0].frame.centre, rng):
-        if np.isfinite(density(start)[0]):
-            modes += _new_mode(density, start, modes, report)
+    dense, modes, path = density.dense, list[Mode](), list[np.ndarray]()
+    if pilot := density.pilot():
+        modes = _from_pilot(density, *pilot, starts, report, rng)
+    if not modes:
+        modes, path = _modes(density, starts, report, dense, rng, _HOPELESS)
     modes.sort(key=lambda mode: (mode.reached, mode.log_mass), reverse=True)
     best = modes[0]
     heaviest = _region(density, best)
-    if not best.reached or not heaviest.misfit < _MISLEADING:
+    if path and not (best.reached and heaviest.misfit < _MISLEADING):
         # The mode may lie far from the mass. Points on the way up often do not.
         waypoints = [path[index] for index in (0, 1, 2, 4, 8, 16) if index < len(path) - 1]
         frames = [fit_to_curvature(density, Frame.unit(point, dense)) for point in waypoints]
@@ -53,6 +50,47 @@ def find_regions(
             return [Region(frame)]
     rivals = [m for m in modes[1:] if m.reached and m.log_mass > best.log_mass - _NEGLIGIBLE]
     return [heaviest, *(_region(density, mode) for mode in rivals[: _MOST_MODES - 1])]
+
+
+def _modes(
+    density: Density,
+    starts: list[np.ndarray],
+    report: Report,
+    dense: bool,
+    rng: np.random.Generator,
+    hopeless: float,
+) -> tuple[list[Mode], list[np.ndarray]]:
+    """The modes that the starts lead to, and the path up from the first start."""
+    path, _ = climb(density, Frame.unit(starts[0], dense))
+    modes = [settle(density, Frame.unit(path[-1], dense))]
+    for start in starts[1:] or _around(starts[0], modes[0].frame.centre, rng):
+        if np.isfinite(density(start)[0]):
+            modes += _new_mode(density, start, modes, report, hopeless)
+    return modes, path
+
+
+def _from_pilot(
+    density: Target,
+    pilot: Density,
+    error: float,
+    starts: list[np.ndarray],
+    report: Report,
+    rng: np.random.Generator,
+) -> list[Mode]:
+    """Search on a sample of the rows, then move each mode that may matter to its exact place.
+
+    No modes if the sample misjudged the curvature: rows that it lacks may then hide others.
+    """
+    rough, _ = _modes(pilot, starts, report, density.dense, rng, _HOPELESS + error)
+    rough.sort(key=lambda mode: mode.value, reverse=True)
+    modes: list[Mode] = []
+    for guess in (mode for mode in rough if mode.value > rough[0].value - _HOPELESS - error):
+        mode = refine(density, guess.frame)
+        if not (density.streamed or (mode.reached and mode.frame.is_like(guess.frame))):
+            return []
+        if not _is_known(mode.frame.centre, modes, report):
+            modes.append(mode)
+    return modes
 
 
 def _region(density: Density, mode: Mode) -> Region:
@@ -66,12 +104,14 @@ def _around(start: np.ndarray, mode: np.ndarray, rng: np.random.Generator) -> li
     return [*(start + shifts), *(start - shifts), 2 * start - mode]
 
 
-def _new_mode(density: Density, start: np.ndarray, known: list[Mode], report: Report) -> list[Mode]:
+def _new_mode(
+    density: Density, start: np.ndarray, known: list[Mode], report: Report, hopeless: float
+) -> list[Mode]:
     """The mode above `start`, unless it is known already or far too low to matter."""
     highest = max(known, key=lambda mode: mode.value)
     scale = highest.frame.scale
     path, value = climb(density, Frame(start, scale))
-    if value < highest.value - _HOPELESS - start.size or _is_known(path[-1], known, report):
+    if value < highest.value - hopeless - start.size or _is_known(path[-1], known, report):
         return []
     mode = settle(density, Frame(path[-1], scale))
     return [] if _is_known(mode.frame.centre, known, report) else [mode]

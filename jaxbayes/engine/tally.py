@@ -21,10 +21,17 @@ class Tally:
         width = int((values.max(axis=1) - low).max()) + 1
         if width > 4 * values.shape[1]:
             return cls(*np.unique((entry[:, None] << 32) + _OFFSET + values, return_counts=True))
-        counts = np.bincount((values + (entry * width - low)[:, None]).ravel())
-        (cells,) = counts.nonzero()
-        entry, above_low = np.divmod(cells, width)
-        return cls((entry << 32) + _OFFSET + low[entry] + above_low, counts[cells])
+        cells = (values + (entry * width - low)[:, None]).ravel()
+        return cls.from_counts(
+            low, np.bincount(cells, minlength=len(low) * width).reshape(-1, width)
+        )
+
+    @classmethod
+    def from_counts(cls, low: np.ndarray, counts: np.ndarray) -> "Tally":
+        """From each entry's lowest value, and (entry, how far above it)."""
+        entry, above_low = counts.nonzero()
+        keys = (entry << 32) + _OFFSET + low[entry] + above_low
+        return cls(keys, counts[entry, above_low].astype(np.int64))
 
     @classmethod
     def merged(cls, parts: list["Tally"]) -> "Tally":

@@ -33,13 +33,22 @@ class Frame:
             return float(np.log(self.scale).sum())
         return float(np.linalg.slogdet(self.scale)[1])
 
+    def is_like(self, other: "Frame") -> bool:
+        """Whether their widths agree to within a third, in every direction."""
+        if not self.dense:
+            return _within(self.scale / other.scale, 4 / 3)
+        return _within(np.linalg.svdvals(np.linalg.solve(self.scale, other.scale)), 4 / 3)
+
     def position(self, z: np.ndarray) -> np.ndarray:
         return self.centre + (z @ self.scale.T if self.dense else z * self.scale)
+
+    def pull_back(self, gradient: np.ndarray) -> np.ndarray:
+        return gradient @ self.scale if self.dense else gradient * self.scale
 
     def whitened(self, density: Density) -> Density:
         def at(z: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = density(self.position(z))
-            return value, gradient @ self.scale if self.dense else gradient * self.scale
+            return value, self.pull_back(gradient)
 
         return at
 
@@ -51,7 +60,7 @@ def fit_to_curvature(density: Density, frame: Frame) -> Frame:
     compiled. The right probe length is the answer itself, so passes repeat until they agree.
     """
     for _ in range(_MOST_PASSES):
-        hessian, diagonal = _curvature(frame.whitened(density), frame)
+        hessian, diagonal = _curvature(density, frame)
         if hessian is None or not _within(diagonal, 16):
             stretch = np.clip(diagonal, 1e-3, 1e8) ** -0.5
             frame = Frame(frame.centre, frame.scale * stretch)
@@ -96,7 +105,7 @@ def log_ratios(density: Density, frame: Frame) -> np.ndarray:
     """
     z = np.random.default_rng(0).standard_normal((16, frame.centre.size))
     z = np.concatenate([z, -z])
-    values = np.array([density(position)[0] for position in frame.position(z)])
+    values = np.array([value for value, _ in _at_each(density, frame.position(z))])
     return values + 0.5 * (z**2).sum(axis=1) + frame.log_volume
 
 
@@ -108,16 +117,21 @@ def _curvature(density: Density, frame: Frame) -> tuple[np.ndarray | None, np.nd
         probes = np.eye(size)
     else:
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (_RANDOM_PROBES, size))
-    products = np.full(probes.shape, np.nan)
-    for product, probe in zip(products, probes, strict=True):
-        (below, rising), (above, falling) = density(-_PROBE * probe), density(_PROBE * probe)
-        if np.isfinite(below + above):
-            product[:] = (rising - falling) / (2 * _PROBE)
+    found = _at_each(density, frame.position(_PROBE * np.concatenate([-probes, probes])))
+    (below, above), (rising, falling) = (np.split(np.array(f), 2) for f in zip(*found, strict=True))
+    products = frame.pull_back(rising - falling) / (2 * _PROBE)
+    products[~np.isfinite(below + above)] = np.nan
     diagonal = np.abs(products.diagonal()) if frame.dense else np.sqrt((products**2).mean(axis=0))
     usable = frame.dense and np.isfinite(products).all()
     # A probe that left the support is tried again at a tenth of the length.
     diagonal = np.where(np.isfinite(diagonal), diagonal, 100.0)
     return (products + products.T) / 2 if usable else None, diagonal
+
+
+def _at_each(density: Density, positions: np.ndarray) -> list[tuple[float, np.ndarray]]:
+    """A density that can take many positions in one pass is asked to."""
+    at_each = getattr(density, "at_each", None)
+    return at_each(positions) if at_each else [density(position) for position in positions]
 
 
 def _within(values: np.ndarray, factor: float) -> bool:

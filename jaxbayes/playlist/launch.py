@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbayes.engine.batches import monte_carlo
+from jaxbayes.engine.batches import batch_size, monte_carlo, place_runs
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.runs import Runs
 from jaxbayes.playlist import belief, song_sets
@@ -59,6 +59,7 @@ def launch(
     scenarios: list[Scenario],
     runs: int,
     seed: int,
+    device: str,
     progress: bool | Progress,
     by_day: bool = False,
     batch: int | None = None,
@@ -76,7 +77,8 @@ def launch(
         if rule == "posterior":
             width = max(width, len(data["rule"]["start"]) // 4)
         fitting = min(_LARGEST_BATCH, _STATE_CELLS // width, _PATH_CELLS // max(1, recorded))
-        batch = 2 ** int(math.log2(max(16, fitting)))
+        total = runs * len(scenarios)
+        batch = batch_size(place_runs(device, total), total, 2 ** int(math.log2(max(16, fitting))))
     setting = {
         "songs": np.array([scenario.songs for scenario in scenarios]),
         "bad": np.array([least(scenario.bad) for scenario in scenarios]),
@@ -85,7 +87,13 @@ def launch(
         "removal": np.array([scenario.removal for scenario in scenarios]),
     }
     run = partial(
-        monte_carlo, runs=runs, vectorised=True, batch=batch, seed=seed, progress=progress
+        monte_carlo,
+        runs=runs,
+        vectorised=True,
+        batch=batch,
+        seed=seed,
+        device=device,
+        progress=progress,
     )
     if not by_day:
         return run(partial(simulate_batch, mode=mode), settings=setting, data=data)

@@ -39,6 +39,7 @@ class Simulation:
     scenario: Scenario
     level: float
     seed: int
+    device: str
 
     @property
     def bad_left(self) -> np.ndarray:
@@ -143,7 +144,9 @@ class Simulation:
             )
         from jaxbayes.playlist.launch import launch
 
-        return launch([self.scenario], len(self.heard), self.seed, True, by_day=True).tallies
+        return launch(
+            [self.scenario], len(self.heard), self.seed, self.device, True, by_day=True
+        ).tallies
 
     def _all(self, value: Any) -> np.ndarray:
         return np.full(len(self.bad_left), value)
@@ -163,6 +166,7 @@ def simulate(
     level: float = 0.95,
     batch: int | None = None,
     seed: int = 0,
+    device: str = "auto",
     progress: bool = True,
 ) -> Simulation:
     """Simulate listeners who shuffle afresh each day and remove the bad songs that play.
@@ -176,6 +180,7 @@ def simulate(
         stop: "posterior", or a `StopRule`, or a dict of its options.
         plays_variance: makes day lengths negative binomial, with `plays_per_day` as their mean.
         batch: runs in one compiled call. It changes only the speed.
+        device: "cpu", "gpu", or "auto" for a GPU if there is one and the runs are many.
     """
     scenario = check_scenario(
         songs, bad, plays_per_day, days, removal, shuffle, stop, plays_variance
@@ -185,10 +190,10 @@ def simulate(
     from jaxbayes.playlist.launch import launch
 
     by_day = _tally_cells(scenario, runs) < _FREE_TALLY_CELLS
-    results = launch([scenario], runs, seed, progress, by_day=by_day, batch=batch)
+    results = launch([scenario], runs, seed, device, progress, by_day=by_day, batch=batch)
     if not by_day:
         results = Runs({name: values[0] for name, values in results.items()}, {}, by_setting=False)
-    return Simulation(results, scenario, level, seed)
+    return Simulation(results, scenario, level, seed, device)
 
 
 def _tally_cells(scenario: Scenario, runs: int) -> float:

@@ -43,6 +43,7 @@ def sweep(
     plays_variance: Any = None,
     level: float = 0.95,
     seed: int = 0,
+    device: str = "auto",
     progress: bool = True,
 ) -> pd.DataFrame:
     """A row for each combination of the options of `simulate`, any of which may be a list.
@@ -79,7 +80,8 @@ def sweep(
     if plays_variance is not None:
         columns["plays_variance"] = [setting[-1] for setting in grid]
     with Progress.for_stage(progress, "Sweeping", count * runs) as bar:
-        return pd.DataFrame(columns | {"runs": runs} | _run_all(scenarios, runs, level, seed, bar))
+        found = _run_all(scenarios, runs, level, seed, device, bar)
+    return pd.DataFrame(columns | {"runs": runs} | found)
 
 
 def _is_single(option: Any) -> bool:
@@ -91,7 +93,7 @@ def _is_single(option: Any) -> bool:
 
 
 def _run_all(
-    scenarios: list[Scenario], runs: int, level: float, seed: int, progress: Progress
+    scenarios: list[Scenario], runs: int, level: float, seed: int, device: str, progress: Progress
 ) -> dict[str, np.ndarray]:
     from jaxbayes.playlist.launch import Room, family, launch
 
@@ -108,7 +110,7 @@ def _run_all(
         for start in range(0, len(members), at_once):
             rows = members[start : start + at_once]
             some = [scenarios[i] for i in rows]
-            results = launch(some, runs, seed, progress, room=rooms[some[0].shuffle])
+            results = launch(some, runs, seed, device, progress, room=rooms[some[0].shuffle])
             for outcome, found in estimates(results, some[0].stop, level).items():
                 for statistic, values in found.items():
                     plain = statistic == "mean" and "sd" not in found

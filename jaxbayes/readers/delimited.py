@@ -2,8 +2,9 @@
 
 import glob
 import re
+from collections.abc import Iterator
 from functools import reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import multimode
 from typing import Any
@@ -20,36 +21,51 @@ _HEADER_WITHIN = 30  # rows
 _TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 
-def read_delimited(path: Path) -> tuple[pa.Table, int]:
-    """The table, and how many empty rows were left out from among its rows.
+def read_delimited(path: Path, cells: int | None) -> Iterator[tuple[pa.Table, int]]:
+    """Chunks of about so many cells, or one of all, each with the number of its empty rows.
 
     DuckDB finds the separator; the header and the empty rows are left to us.
     """
-    cells = _read_cells(path)
-    if separator := _beside_decimal_commas(_top(cells)):
-        cells = _read_cells(path, sep=separator)
-    top = _top(cells)
+    chunks = _read_cells(path, cells)
+    top = _top(first := next(chunks))
+    if separator := _beside_decimal_commas(top):
+        chunks = _read_cells(path, cells, sep=separator)
+        top = _top(first := next(chunks))
     index = _header_row(path, [[cell.strip() for cell in row if cell is not None] for row in top])
-    header, body = top[index], cells.slice(index + 1)
+    header, first, before = top[index], first.slice(index + 1), 0
+    # A column with no name is kept only if it holds something.
+    kept = [
+        name is not None and bool(name.strip() or pc.any(_is_filled(column)).as_py())
+        for name, column in zip(header, first.columns, strict=True)
+    ]
+    for body, following in pairwise(chain([first], chunks, [None])):
+        table, skipped = _tidied(path, header, kept, body, before, last=following is None)
+        before += len(table)
+        if following is None:
+            _refuse_totals(path, table)
+        yield table, skipped
+
+
+def _tidied(
+    path: Path, header: list[Any], kept: list[bool], body: Any, before: int, *, last: bool
+) -> tuple[pa.Table, int]:
     filled = pa.table([_is_filled(column) for column in body.columns], body.column_names)
     keep, skipped = reduce(pc.or_, filled.columns), 0
     if not pc.all(keep, min_count=0).as_py():
-        keep, skipped = _rows_to_keep(
-            keep.to_numpy(), filled, body.columns[-1].is_valid().to_numpy()
-        )
+        whole = body.columns[-1].is_valid().to_numpy()
+        keep, skipped = _rows_to_keep(keep.to_numpy(), filled, whole, last)
         body, filled = body.filter(keep), filled.filter(keep)
     names, columns = [], []
-    for name, column, has_text in zip(header, body.columns, filled.columns, strict=True):
+    for name, wanted, column, has_text in zip(header, kept, body, filled, strict=True):
         if name is None:
-            _refuse_ragged(path, has_text, "more")
-        elif name.strip() or pc.any(has_text).as_py():
-            _refuse_ragged(path, column.is_null(), "fewer")
+            _refuse_ragged(path, has_text, before, "more")
+        elif wanted:
+            _refuse_ragged(path, column.is_null(), before, "fewer")
             names.append(name.strip())
-            whole = pc.all(has_text).as_py()
-            columns.append(column if whole else pc.if_else(has_text, column, None))
-    table = pa.table(columns, names)
-    _refuse_totals(path, table)
-    return table, skipped
+            columns.append(
+                column if pc.all(has_text).as_py() else pc.if_else(has_text, column, None)
+            )
+    return pa.table(columns, names), skipped
 
 
 def _top(cells: pa.Table) -> list[list[str | None]]:
@@ -66,21 +82,21 @@ def _beside_decimal_commas(top: list[list[str | None]]) -> str | None:
 
 
 def _rows_to_keep(
-    has_text: np.ndarray, filled: pa.Table, whole: np.ndarray
+    has_text: np.ndarray, filled: pa.Table, whole: np.ndarray, last: bool
 ) -> tuple[np.ndarray, int]:
     """Where every column has gaps, a row of blank cells is a user with nothing recorded."""
-    inside = whole & ~has_text & (np.cumsum(has_text[::-1])[::-1] > 0)
+    inside = whole & ~has_text & ((np.cumsum(has_text[::-1])[::-1] > 0) | (not last))
     counts = [pc.sum(column).as_py() for column in filled.columns]
     if max(counts) < has_text.sum():
         return has_text | inside, 0
     return has_text, int(inside.sum())
 
 
-def _read_cells(path: Path, **options: Any) -> pa.Table:
+def _read_cells(path: Path, cells: int | None, **options: Any) -> Iterator[pa.Table]:
     """An empty cell is "", and null is a cell that its row stops short of."""
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            return connection.read_csv(
+            rows = connection.read_csv(
                 glob.escape(str(path.resolve())),
                 header=False,
                 all_varchar=True,
@@ -92,8 +108,14 @@ def _read_cells(path: Path, **options: Any) -> pa.Table:
                 escapechar='"',
                 hive_partitioning=False,
                 **options,
-            ).to_arrow_table()
-    except duckdb.Error as error:
+            )
+            reader = rows.to_arrow_reader(max(1024, (cells or 2**22) // len(rows.columns)))
+            chunks = (pa.table(batch) for batch in reader) if cells else iter([reader.read_all()])
+            yield next(chunks, reader.schema.empty_table())
+            yield from chunks
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError from error
+    except (duckdb.Error, OSError, pa.ArrowInvalid) as error:  # as Arrow passes DuckDB's on
         raise InputError(
             f"Cannot read {path} as CSV. Save it as Parquet, or as UTF-8 with one kind of "
             f"separator and line ending. {_cause(error)}"
@@ -105,11 +127,11 @@ def _is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.invert(pc.fill_null(blank, True))
 
 
-def _refuse_ragged(path: Path, ragged: pa.ChunkedArray, comparison: str) -> None:
+def _refuse_ragged(path: Path, ragged: pa.ChunkedArray, before: int, comparison: str) -> None:
     if (row := pc.index(ragged, True).as_py()) >= 0:
         raise InputError(
-            f"{path}, row {row + 1} has {comparison} cells than the header. Give each row a cell "
-            "for every column, quote text that holds the separator, and remove any footer."
+            f"{path}, row {before + row + 1} has {comparison} cells than the header. Give each row "
+            "a cell for every column, quote text that holds the separator, and remove any footer."
         )
 
 
@@ -139,7 +161,7 @@ def _header_row(path: Path, top: list[list[str]]) -> int:
     return index
 
 
-def _cause(error: duckdb.Error) -> str:
+def _cause(error: Exception) -> str:
     """DuckDB's account, without its echo of the line or its advice on options that we lack."""
     lines = str(error).split("Possible")[0].split("The search space")[0].splitlines()
     wanted = ("Error", "Expected", "Invalid", "Value with", "It was not", "Maximum")

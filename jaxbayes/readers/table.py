@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from jaxbayes.errors import InputError
 from jaxbayes.readers import numbers
 
 _SAMPLE_ROWS = 2000
+_LARGEST = 1e100  # squares and their products must stay finite
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Table:
     parts: tuple[tuple[str, int], ...]  # each file, or "the data", and its number of rows
     index: Any = None  # a pandas index, handed back with results so that they line up
     skipped: int = 0  # rows of blank cells that were left out from among the others
+    rows_before: int = 0  # in its file, for a chunk
+    head: "Table | None" = None  # the first chunk, which settles how later ones are read
+    _parsed: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, source: str, table: pa.Table, **fields: Any) -> "Table":
+        return cls(tuple(table.column_names), table.column, ((source, len(table)),), **fields)
 
     def __len__(self) -> int:
         return sum(rows for _, rows in self.parts)
@@ -40,7 +48,8 @@ class Table:
             if row < rows:
                 break
             row -= rows
-        return f"{source}, {'' if name is None else f'column {name!r}, '}row {row + 1}"
+        column = "" if name is None else f"column {name!r}, "
+        return f"{source}, {column}row {self.rows_before + row + 1}"
 
     def has(self, name: object) -> bool:
         return bool(self._matches(name))
@@ -63,6 +72,10 @@ class Table:
     def column(self, name: str) -> pa.ChunkedArray:
         return self.load(self.names.index(self.find(name)))
 
+    def is_blank(self, name: str) -> bool:
+        column = self.column(name)
+        return bool(column.null_count == len(column))
+
     def holds_numbers(self, name: str) -> bool:
         """Whether most of a column is numbers; `numbers` names any cell that is not."""
         column = _decoded(self.column(name))
@@ -73,6 +86,11 @@ class Table:
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as float64, NaN where a cell is blank."""
+        if name not in self._parsed:
+            self._parsed[name] = self._parse(name)
+        return self._parsed[name]
+
+    def _parse(self, name: str) -> np.ndarray:
         column = _decoded(self.column(name))
         if _is_text(column):
             try:
@@ -86,11 +104,12 @@ class Table:
                 "Turn it into numbers, or leave it out."
             )
         values = pc.cast(column, pa.float64(), safe=False).to_numpy()
-        if (infinite := np.isinf(values)).any():
-            raise InputError(
-                f"{self.place(name, int(infinite.argmax()))}: the value is infinite. "
-                "Correct it, or leave the cell blank."
-            )
+        if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) >= _LARGEST:
+            row = int((np.abs(values) >= _LARGEST).argmax())
+            problem = f"{values[row]:g} is too large. Rescale the column"
+            if np.isinf(values[row]):
+                problem = "the value is infinite. Correct it, or leave the cell blank"
+            raise InputError(f"{self.place(name, row)}: {problem}.")
         return values
 
     def as_written(self, name: str) -> Any:
@@ -114,7 +133,8 @@ class Table:
     @cached_property
     def _decimal_mark(self) -> str | None:
         columns = (_decoded(self.load(i)[:_SAMPLE_ROWS]) for i in range(len(self.names)))
-        return numbers.decimal_mark([column for column in columns if _is_text(column)])
+        mark = None if self.head is None else self.head._decimal_mark
+        return mark or numbers.decimal_mark([column for column in columns if _is_text(column)])
 
 
 def loosely(name: object) -> str:

@@ -3,12 +3,15 @@
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxbayes.errors import InputError
 from jaxbayes.files import PARQUET_SUFFIXES, PathLike, replacing
 
 if TYPE_CHECKING:
@@ -19,48 +22,62 @@ _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
-def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
-    """Parquet if the name ends in .parquet, else CSV (.tsv for tabs, .gz or .zst)."""
-    table = pa.Table.from_pandas(frame, preserve_index=False)
+def write_table(frames: "pd.DataFrame | Iterable[pd.DataFrame]", path: PathLike) -> int:
+    """As Parquet if the name says so, else CSV (.tsv, .gz, .zst). Returns the number of rows."""
     suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:] or [""]]
+    chunks = [frames] if hasattr(frames, "columns") else frames
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in chunks)
     with replacing(path) as scratch:
         if suffixes[-1] in PARQUET_SUFFIXES:
-            import pyarrow.parquet as pq
-
-            pq.write_table(table, scratch)
-        else:
-            _write_csv(
-                table,
-                scratch,
-                tabs=".tsv" in suffixes,
-                compression=_COMPRESSIONS.get(suffixes[-1], "none"),
-            )
+            return _write_parquet(tables, scratch)
+        with pa.output_stream(str(scratch), compression=_COMPRESSIONS.get(suffixes[-1])) as file:
+            return _write_csv(tables, file, "\t" if ".tsv" in suffixes else ",")
 
 
-def print_csv(frame: "pd.DataFrame") -> None:
+def print_csv(frames: "pd.DataFrame | Iterable[pd.DataFrame]") -> None:
+    """Nothing is printed unless all of it can be."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        write_table(frame, path)
+        write_table(frames, path)
         with path.open("rb") as written:
             shutil.copyfileobj(written, sys.stdout.buffer)
 
 
-def _write_csv(table: pa.Table, path: Path, *, tabs: bool, compression: Any) -> None:
+def _write_parquet(tables: Iterator[pa.Table], path: Path) -> int:
+    import pyarrow.parquet as pq
+
+    first, rows = next(tables), 0
+    labels = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(path, first.schema, use_dictionary=labels) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise InputError(
+                    f"A column changes type from one input file to another ({error}). "
+                    "Save the files alike, or write CSV."
+                ) from None
+            rows += len(table)
+    return rows
+
+
+def _write_csv(tables: Iterator[pa.Table], file: Any, separator: str) -> int:
     import duckdb
 
-    names = _as_text(pa.chunked_array([table.column_names])).to_pylist()
-    safe = pa.table([_as_text(column) for column in table.columns], names)
-    try:
-        with duckdb.connect() as connection:
-            connection.from_arrow(safe).write_csv(
-                str(path),
-                sep="\t" if tabs else ",",
-                header=True,
-                compression=compression,
-                use_tmp_file=False,
-            )
-    except duckdb.IOException as error:
-        raise OSError(str(error)) from error
+    rows = 0
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+        part = Path(folder, "part.csv")
+        for index, table in enumerate(tables):
+            names = _as_text(pa.chunked_array([table.column_names])).to_pylist()
+            safe = connection.from_arrow(pa.table(list(map(_as_text, table.columns)), names))
+            try:
+                safe.write_csv(str(part), sep=separator, header=index == 0, use_tmp_file=False)
+            except duckdb.IOException as error:
+                raise OSError(str(error)) from error
+            with part.open("rb") as written:
+                shutil.copyfileobj(written, file, 2**20)
+            rows += len(table)
+    return rows
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -5,13 +5,18 @@ import numpy as np
 from jaxbayes.engagement.integral import Line, solve, standard_form
 from jaxbayes.engagement.noise import read_noise
 from jaxbayes.engagement.preparation import prepare
-from jaxbayes.readers.sources import read_table
+from jaxbayes.engagement.users import Users
+from jaxbayes.readers.sources import open_source
 
 
 def prepared(data, columns=None, group=None, noise="auto", transform="auto", **known):
-    table = read_table(data)
-    stated = read_noise(table, noise, known.get("errors"), known.get("error_corr"))
-    return prepare(table, columns, {"id": None, "group": group}, None, stated, transform), stated
+    source = open_source(data)
+    stated = read_noise(source.head, noise, known.get("errors"), known.get("error_corr"))
+    return prepare(source, columns, {"id": None, "group": group}, None, stated, transform), stated
+
+
+def stand_ins(found):
+    return Users.standing_in(found.design, found.stand_ins), found.stand_ins.weights
 
 
 def log_likelihood(users, weights, centre, loading, scatter_variance, shift=0.0, spread=1.0):

@@ -26,7 +26,7 @@ NAMES = ("centre", "loading", "scatter", "shift", "log_spread")
 )
 def test_replaced_priors_hold_in_reported_units(real, positive, real_twin, positive_twin, x64):
     """The prior as sampled is the stated one times a Jacobian, taken here by differences."""
-    design = prepared(USERS, group="group")[0].users.design
+    design = prepared(USERS, group="group")[0].design
     given = dict.fromkeys(("slope", "intercept", "mu"), real)
     priors = choose_priors(given | {"noise_sd": positive, "sigma": positive}, design, 0, np.eye(3))
     data = {"origin": design.origin, "unit": design.unit, "scatter_map": np.eye(3)}

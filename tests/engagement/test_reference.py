@@ -48,14 +48,14 @@ CASES = {
 
 def optimum(frame, options):
     ready, noise = prepared(frame, **options)
-    design, size = ready.users.design, len(ready.users.values)
+    design, size = ready.design, len(ready.design.columns)
     scatter_map = noise.scatter_map(design.columns, design.unit)
 
     def unpack(point):
         return point[:size], point[size : 2 * size], (scatter_map @ point[2 * size :]) ** 2
 
     start = np.repeat([0.0, 0.7, 0.5], [size, size, scatter_map.shape[1]])
-    best = minimize(lambda point: -log_likelihood(ready.users, 1, *unpack(point)), start, tol=1e-9)
+    best = minimize(lambda point: -log_likelihood(ready.sample, 1, *unpack(point)), start, tol=1e-9)
     centre, loading, variance = unpack(best.x)
     centre, loading = design.origin + design.unit * centre, design.unit * loading
     return {

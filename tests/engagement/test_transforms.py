@@ -3,7 +3,9 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engagement.transforms import normal_scores, shape_of, why_not_normal
+from jaxbayes.engagement.knots import interpolate, mid_ranks
+from jaxbayes.engagement.shapes import merged_shape, shape_of
+from jaxbayes.engagement.transforms import why_not_normal
 from tests.engagement.preparing import prepared
 
 RNG = np.random.default_rng(0)
@@ -19,10 +21,35 @@ def reason(values, group=None):
     return why_not_normal(values, shape_of(values), group)
 
 
-def test_shape_matches_scipy():
-    values = COLUMNS["skewed"]
-    expected = len(values), values.mean(), values.std(), stats.skew(values), stats.kurtosis(values)
-    np.testing.assert_allclose(shape_of(np.append(values, np.nan))[:5], expected)
+def normal_scores(values, _kind):
+    other = np.random.default_rng(0).normal(size=(2, len(values)))
+    table = {"x": values, "y": other[0], "z": other[1]}
+    return prepared(table)[0].design.transforms["x"]
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1, 1e90])
+def test_shape_matches_scipy_whole_or_merged(scale):
+    x = np.sort(COLUMNS["skewed"])
+    sizes = scale * np.array([x[0], x[-1], x.mean(), x.std()])
+    expected = len(x), *sizes, stats.skew(x), stats.kurtosis(x)
+    values = np.append(scale * x, np.nan)
+    np.testing.assert_allclose(shape_of(values), expected)
+    parts = np.split(values, [1, 1, 300, 40_000, 50_000])
+    np.testing.assert_allclose(merged_shape(list(map(shape_of, parts))), expected)
+
+
+@pytest.mark.parametrize(
+    "values", [*COLUMNS.values(), NORMAL.round(), NORMAL + 1e9, np.exp(9 * NORMAL)]
+)
+def test_knots_are_found_as_by_binary_search(values):
+    ordered = np.sort(values)
+    knots = np.unique([*ordered[::97], ordered[-1]])
+    heights, wider = np.sqrt(np.arange(len(knots))), np.append(values, [np.nan, -1e99, 1e99])
+    np.testing.assert_allclose(
+        interpolate(wider, knots, heights), np.interp(wider, knots, heights), atol=1e-12
+    )
+    ranks = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / 2
+    np.testing.assert_array_equal(mid_ranks(np.append(values, np.nan), knots), ranks)
 
 
 @pytest.mark.parametrize("kind", COLUMNS)
@@ -71,10 +98,10 @@ def test_groups_that_differ_are_no_reason():
 def test_which_columns_change(options, expected):
     frame = jb.engagement.simulate()
     frame["spend"] = np.exp(frame["spend"])
-    assert list(prepared(frame, **options)[0].users.design.transforms) == expected
+    assert list(prepared(frame, **options)[0].design.transforms) == expected
 
 
 def test_log1p():
     frame = jb.engagement.simulate(intercept=10)
-    users = prepared(frame, transform="log1p")[0].users
+    users = prepared(frame, transform="log1p")[0].sample
     np.testing.assert_array_equal(users.values[1], np.log1p(frame["logins"]))

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
-from jaxbayes.engine.diagnostics import measure
+from jaxbayes.engine.convergence import measure
 from jaxbayes.engine.drawing import gather
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.state import STATS
@@ -15,7 +15,7 @@ NOISE = np.random.default_rng(0).normal(size=(4, 1000, 2))
 
 def posterior_of(draws, diverging=0):
     stats = {"lp": np.zeros((4, 1000)), "diverging": np.arange(4000).reshape(4, -1) < diverging}
-    return Posterior({"x": draws}, stats, {"x": measure(draws)})
+    return Posterior({"x": draws}, stats, {"x": measure({"x": draws})["x"]})
 
 
 @pytest.mark.parametrize("scale", [1, 1e-20])

@@ -8,8 +8,9 @@ import pytest
 from jax.scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engine import devices
-from jaxbayes.engine.rows import sum_and_gradient, to_blocks
+from jaxbayes.engine.blocks import Shape, sum_and_gradient
+from jaxbayes.engine.devices import place
+from jaxbayes.engine.rows import WEIGHT
 from tests.monte_carlo import assert_moments
 
 
@@ -17,19 +18,22 @@ def quadratic(params, row):
     return ((params["w"] @ row["r"]) ** 2).sum()
 
 
-blocked = devices.compiled_on_demand(lambda *arguments: sum_and_gradient(quadratic, *arguments))
+blocked = place("auto", large=True).local[0].on_demand(lambda *a: sum_and_gradient(quadratic, *a))
+
+
+def to_blocks(r, weights, wide=False):
+    rows = {"r": r, WEIGHT: weights}
+    filler = {name: column[0] for name, column in rows.items()}
+    return Shape.for_rows(len(r), filler, wide, quadratic).fold([rows], filler, has_prior=True)
 
 
 # The last two sizes are where jax 0.10.2 went wrong.
 @pytest.mark.parametrize("count", [1, 8, 90, 511, 512, 513, 16_385, 32_769])
 @pytest.mark.parametrize("accelerator", [False, True])
-def test_blocked_sum_and_gradient_match_numpy(count, accelerator, monkeypatch):
+def test_blocked_sum_and_gradient_match_numpy(count, accelerator):
     rng = np.random.default_rng(count)
     r, w, weights = rng.normal(size=(count, 3)), rng.normal(size=(3, 3)), rng.random(count)
-    with monkeypatch.context() as patch:
-        patch.setattr(devices, "on_accelerator", lambda: accelerator)
-        blocks = to_blocks({"r": r}, weights, quadratic)
-    value, gradient = blocked({"w": w}, blocks)
+    value, gradient = blocked({"w": w}, to_blocks(r, weights, accelerator))
     np.testing.assert_allclose(value, weights @ ((r @ w.T) ** 2).sum(axis=1), rtol=1e-12)
     np.testing.assert_allclose(gradient["w"], 2 * w @ (r.T * weights) @ r, rtol=1e-9, atol=1e-9)
 
@@ -87,7 +91,7 @@ def test_kidiq_meets_its_reference(reference):
 
 
 def test_blocks_are_used_in_place(x64):
-    blocks = to_blocks({"r": np.ones((5000, 3))}, np.ones(5000), quadratic)
+    blocks = to_blocks(np.ones((5000, 3)), np.ones(5000))
     placed = jax.device_put(blocks.columns["r"], may_alias=True)
     on_host = jax.default_backend() == "cpu"
     assert (placed.unsafe_buffer_pointer() == blocks.columns["r"].ctypes.data) == on_host

@@ -8,7 +8,7 @@ from jax.scipy import stats
 from scipy.stats import beta, norm
 
 import jaxbayes as jb
-from jaxbayes.engine import chains, devices, progress
+from jaxbayes.engine import chains, progress
 from tests.monte_carlo import LIMIT, assert_moments, assert_share, errors_off
 
 
@@ -133,8 +133,7 @@ def test_a_changed_closure_is_never_answered_from_the_cache(compilations):
     assert compilations
 
 
-def test_vmapped_chains_as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+def test_vmapped_chains(as_on_a_gpu):
     assert_moments(sample_student((1, 2, 3), df=8)["x"], (1, 2, 3), np.sqrt(8 / 6))
 
 

@@ -134,7 +134,7 @@ def test_cells_that_read_two_ways(cells, other, expected):
             table.numbers("x")
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), max_size=20), st.booleans())
+@given(st.lists(st.floats(-9e99, 9e99), max_size=20), st.booleans())
 def test_any_float_survives_being_text(values, comma):
     values = [*values, 0.5]
     cells = [repr(value).replace(".", "," if comma else ".") for value in values]

@@ -1,0 +1,64 @@
+"""Learning the transforms of a table's signals."""
+
+from functools import partial
+
+import numpy as np
+
+from jaxbayes.engagement.knots import mid_ranks
+from jaxbayes.engagement.selection import Signals
+from jaxbayes.engagement.shapes import shape_of
+from jaxbayes.engagement.survey import Passes
+from jaxbayes.engagement.transforms import Transform, choose_knots, normal_scores, why_not_normal
+from jaxbayes.engagement.users import transformed
+from jaxbayes.readers.table import Table
+from jaxbayes.threads import map_on_cores
+
+
+def transform_signals(
+    passes: Passes, signals: Signals, kind: str, group: np.ndarray | None
+) -> dict[str, Transform]:
+    """Transform the signals in place, and return the mappings used."""
+    values, shapes = signals.values, signals.shapes
+    reasons = dict.fromkeys(values if kind != "none" else (), "asked")
+    if kind == "auto":
+        found = {name: why_not_normal(values[name], shapes[name], group) for name in values}
+        reasons = {name: reason for name, reason in found.items() if reason}
+    if kind == "log1p":
+        transforms = dict.fromkeys(reasons, Transform(kind, "asked", np.zeros((2, 0))))
+        for name in (name for name in reasons if shapes[name].low < 0):  # to name the row
+            passes.fold([name], partial(_require_positive, name, transforms[name]), all)
+    else:
+        transforms = _normal_scores(passes, signals, reasons) if reasons else {}
+
+    def apply(name: str) -> None:
+        values[name] = transforms[name](values[name])
+        shapes[name] = shape_of(values[name])
+
+    map_on_cores(apply, transforms)
+    return transforms
+
+
+def _require_positive(name: str, transform: Transform, table: Table) -> bool:
+    return transformed(table, name, transform) is not None
+
+
+def _normal_scores(
+    passes: Passes, signals: Signals, reasons: dict[str, str]
+) -> dict[str, Transform]:
+    """The sample only places the knots. Their ranks are counted among all rows."""
+    names, shapes = list(reasons), signals.shapes
+    knots = map_on_cores(lambda name: choose_knots(signals.values[name], shapes[name]), names)
+
+    def count(table: Table) -> list[np.ndarray]:
+        return map_on_cores(
+            lambda i: mid_ranks(table.numbers(names[i]), knots[i]), range(len(names))
+        )
+
+    def added(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
+        return [np.sum(counts, axis=0) for counts in zip(*parts, strict=True)]
+
+    ranks = passes.fold(names, count, added)
+    return {
+        name: normal_scores(its_knots, its_ranks, shapes[name].seen, reasons[name])
+        for name, its_knots, its_ranks in zip(names, knots, ranks, strict=True)
+    }

@@ -1,0 +1,167 @@
+"""The first pass over a table: all that is needed to decide how to fit it, in bounded memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxbayes.engagement.groups import labels_of, require_few
+from jaxbayes.engagement.shapes import Shape, merged_shape, shape_of
+from jaxbayes.engagement.statistics import StandIns, compress
+from jaxbayes.engine import cluster
+from jaxbayes.engine.subsample import Subsample
+from jaxbayes.readers.sources import Source
+from jaxbayes.readers.table import Table
+from jaxbayes.threads import core_count, each_on_cores, map_on_cores
+
+Part = TypeVar("Part")
+
+_SAMPLE_CELLS = 2**20
+_MOST_STAND_IN_CELLS = 2**23
+_MERGE_EVERY = 8  # chunks
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Of a chunk, or merged from several. Groups are indices into `labels[group]`."""
+
+    rows: int
+    shapes: dict[str, Shape]
+    text: frozenset[str]  # columns that began blank and turned out to hold text
+    labels: dict[str, list[Any]]  # for each column of labels, those met
+    sample: Subsample  # numbers, and indices of labels; every row of a table that is held
+    stand_ins: StandIns | None  # None if they would be too many
+    totals: np.ndarray  # as StandIns.totals gives them
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Passes over all rows, of all processes."""
+
+    source: Source
+    shared_out: bool  # false if every process has the same rows
+
+    def fold(
+        self,
+        columns: Sequence[str],
+        of_chunk: Callable[[Table], Part],
+        merged: Callable[[list[Part]], Part],
+    ) -> Part:
+        return self.fold_items(self.source.chunks(columns), of_chunk, merged)
+
+    def fold_items(
+        self,
+        items: Iterable[Any],
+        of_item: Callable[[Any], Part],
+        merged: Callable[[list[Part]], Part],
+    ) -> Part:
+        def own() -> list[Part]:
+            parts: list[Part] = []
+            for part in each_on_cores(of_item, items, core_count()):
+                parts.append(part)
+                if len(parts) > _MERGE_EVERY:
+                    parts = [merged(parts)]
+            return parts
+
+        shares = cluster.gathered(own)
+        parts = [part for share in (shares if self.shared_out else shares[:1]) for part in share]
+        return parts[0] if len(parts) == 1 else merged(parts)
+
+
+def plan_passes(source: Source, names: list[str]) -> Passes:
+    def mark() -> Any:
+        if source.streamed or cluster.size() == 1:
+            return [file.path.name for file in source.files]
+        return [source.head.numbers(name).view(np.uint64).sum() for name in names]
+
+    marks = cluster.gathered(mark)
+    if source.streamed:
+        source.require_same_files(marks)
+    return Passes(source, source.streamed or marks.count(marks[0]) < len(marks))
+
+
+def take_survey(
+    passes: Passes, names: list[str], labelled: list[str], group: str | None, unsure: list[str]
+) -> tuple[Survey, np.ndarray]:
+    """Also the origin of the stand-ins. The `unsure` columns may yet prove to be text."""
+    head, whole = passes.source.head, not passes.shared_out
+    firsts = cluster.gathered(
+        lambda: map_on_cores(lambda name: _first_number(head.numbers(name)), names)
+    )
+    origin = np.array(firsts[0])
+
+    def of_chunk(item: tuple[int, Table]) -> Survey:
+        before, table = item
+        text = frozenset(name for name in unsure if not table.holds_numbers(name))
+        blank = np.broadcast_to(np.nan, len(table))
+        columns = {name: blank if name in text else table.numbers(name) for name in names}
+        labels = {name: labels_of(table, name) for name in labelled}
+        codes = {name: found[1] for name, found in labels.items()}
+        stand_ins = compress([*columns.values()], codes.get(group or ""), origin)
+        size = _SAMPLE_CELLS // max(4, len(names))
+        return Survey(
+            len(table),
+            dict(zip(names, map_on_cores(shape_of, columns.values()), strict=True)),
+            text,
+            {name: found[0] for name, found in labels.items()},
+            Subsample(len(table), blank, columns | codes)
+            if whole
+            else Subsample.of(columns | codes, size, before),
+            stand_ins,
+            stand_ins.totals(len(labels[group][0]) if group else 1),
+        )
+
+    chunks = _numbered(passes.source.chunks([*names, *labelled]))
+    return passes.fold_items(chunks, of_chunk, lambda parts: _merged(head, parts, group)), origin
+
+
+def merged_stand_ins(parts: list[StandIns | None]) -> StandIns | None:
+    found = [part for part in parts if part is not None]
+    merged = StandIns.merged(found) if len(found) == len(parts) else None
+    return merged if merged and merged.values.size <= _MOST_STAND_IN_CELLS else None
+
+
+def _merged(head: Table, parts: list[Survey], group: str | None) -> Survey:
+    labels = {
+        name: list(dict.fromkeys(label for part in parts for label in part.labels[name]))
+        for name in parts[0].labels
+    }
+    for name, found in labels.items():
+        require_few(head, name, len(found))
+    parts = [_relabelled(part, labels, group) for part in parts]
+    return Survey(
+        sum(part.rows for part in parts),
+        {name: merged_shape([part.shapes[name] for part in parts]) for name in parts[0].shapes},
+        frozenset().union(*(part.text for part in parts)),
+        labels,
+        Subsample.merged([part.sample for part in parts]),
+        merged_stand_ins([part.stand_ins for part in parts]),
+        np.sum([part.totals for part in parts], axis=0),
+    )
+
+
+def _relabelled(part: Survey, labels: dict[str, list[Any]], group: str | None) -> Survey:
+    for name, found in labels.items():
+        place = {label: index for index, label in enumerate(found)}
+        new = np.array([place[label] for label in part.labels[name]], np.int32)
+        columns = part.sample.columns | {name: new[part.sample.columns[name]]}
+        part = replace(part, sample=replace(part.sample, columns=columns))
+        if name == group:
+            totals, points = np.zeros((2, len(found), part.totals.shape[2])), part.stand_ins
+            totals[:, new] = part.totals
+            points = points and points._replace(group=new[points.group])
+            part = replace(part, totals=totals, stand_ins=points)
+    return part
+
+
+def _numbered(chunks: Iterator[Table]) -> Iterator[tuple[int, Table]]:
+    before = 0
+    for chunk in chunks:
+        yield before, chunk
+        before += len(chunk)
+
+
+def _first_number(values: np.ndarray) -> float:
+    seen = values[:1000][~np.isnan(values[:1000])]
+    return float(seen[0] if len(seen) else np.fmax.reduce(values, initial=0.0))

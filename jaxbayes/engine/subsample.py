@@ -1,0 +1,42 @@
+"""A uniform sample of rows that arrive in chunks, whatever order they were sorted in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxbayes.engine import cluster
+
+_MARGIN = 1.2
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """Every row has a random key, and those with the smallest are kept."""
+
+    size: int
+    keys: np.ndarray
+    columns: dict[Any, np.ndarray]
+
+    @classmethod
+    def of(cls, columns: dict[Any, np.ndarray], size: int, rows_before: int) -> "Subsample":
+        count = len(next(iter(columns.values())))
+        rng = np.random.default_rng([rows_before, cluster.rank()])
+        # A larger key than this cannot end among the smallest, so it need not be drawn.
+        largest = min(1.0, _MARGIN * (size + 100) / max(1, rows_before + count))
+        rows = np.sort(rng.choice(count, rng.binomial(count, largest), replace=False))
+        keys = rng.uniform(0, largest, len(rows))
+        return cls(size, keys, {name: column[rows] for name, column in columns.items()})
+
+    @classmethod
+    def merged(cls, parts: list["Subsample"]) -> "Subsample":
+        size, keys = parts[0].size, np.concatenate([part.keys for part in parts])
+        kept = keys <= (np.partition(keys, size - 1)[size - 1] if len(keys) > size else 1)
+        columns = {
+            name: np.concatenate([part.columns[name] for part in parts])[kept]
+            for name in parts[0].columns
+        }
+        return cls(size, keys[kept], columns)
+
+    def __len__(self) -> int:
+        return len(self.keys)

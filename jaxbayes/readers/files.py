@@ -1,0 +1,119 @@
+"""One file as a Table, whole or in chunks, refusing a file that changes while it is in use."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from jaxbayes.errors import InputError
+from jaxbayes.files import OTHER_TABLE_FORMATS, PARQUET_SUFFIXES
+from jaxbayes.readers.table import Table
+
+_CHUNK_CELLS = 2**20
+_TEXT_BYTES_A_CELL = 4  # text takes several times the memory of the numbers that it spells
+_COMPRESSION = 5
+
+
+class File:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(
+                f"{path} is not a file. For a folder, give a pattern like {path}/*.csv."
+            )
+        self.path, self._suffix = path, path.suffix.lower()
+        if self._suffix in OTHER_TABLE_FORMATS:
+            raise InputError(f"Cannot read {path}: only CSV and Parquet are read. Save it as one.")
+        self._stamp = self._stamped()
+
+    @cached_property
+    def cells(self) -> float:
+        """Roughly, and without reading them."""
+        if self._suffix in PARQUET_SUFFIXES:
+            with self._reading():
+                return float(self._parquet().metadata.num_rows * len(self.known_names or ()))
+        packed = self._suffix in (".gz", ".zst")
+        return self.path.stat().st_size * (_COMPRESSION if packed else 1) / _TEXT_BYTES_A_CELL
+
+    @cached_property
+    def known_names(self) -> tuple[str, ...] | None:
+        """The columns, if the format lists them."""
+        if self._suffix not in PARQUET_SUFFIXES:
+            return None
+        with self._reading():
+            return tuple(self._parquet().schema_arrow.names)
+
+    def whole(self) -> Table:
+        if (names := self.known_names) is None:
+            return next(self._delimited(None))
+        with self._reading():
+            file = self._parquet()
+
+        @cache
+        def load(position: int) -> pa.ChunkedArray:
+            with self._reading():
+                return self._parquet().read([names[position]]).column(0)
+
+        return Table(names, load, ((str(self.path), file.metadata.num_rows),))
+
+    def chunks(self, columns: Sequence[str] | None) -> Iterator[Table]:
+        """At least one, with at least these columns."""
+        if self.known_names is None:
+            yield from self._delimited(_CHUNK_CELLS)
+            return
+        with self._reading():
+            file, before = self._parquet(), 0
+            if not file.metadata.num_rows:
+                yield self.whole()
+            rows = max(1024, _CHUNK_CELLS // max(4, len(columns or self.known_names)))
+            for batch in file.iter_batches(rows, columns=columns):
+                self._require_unchanged()
+                yield Table.of(str(self.path), pa.table(batch), rows_before=before)
+                before += len(batch)
+
+    def _delimited(self, cells: int | None) -> Iterator[Table]:
+        from jaxbayes.readers.delimited import read_delimited
+
+        with self._reading():
+            before = 0
+            for table, skipped in read_delimited(self.path, cells):
+                self._require_unchanged()
+                yield Table.of(str(self.path), table, skipped=skipped, rows_before=before)
+                before += len(table)
+
+    def _parquet(self) -> Any:
+        import pyarrow.parquet as pq
+
+        # Otherwise whole row groups are read ahead, and kept.
+        return pq.ParquetFile(self.path, pre_buffer=False, buffer_size=2**20)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        self._require_unchanged()
+        try:
+            yield
+        except (InputError, pa.ArrowException, OSError) as error:
+            self._require_unchanged()
+            if isinstance(error, InputError | MemoryError):
+                raise
+            kind = "Parquet" if self._suffix in PARQUET_SUFFIXES else "a table"
+            raise InputError(
+                f"Cannot read {self.path} as {kind}. Export it again. {error}"
+            ) from None
+        self._require_unchanged()
+
+    def _stamped(self) -> tuple[int, ...] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    def _require_unchanged(self) -> None:
+        if self._stamped() != self._stamp:
+            raise InputError(
+                f"{self.path} was changed, cut short or removed while it was being read. "
+                "Wait until it is complete, or work on a copy, and run again."
+            ) from None

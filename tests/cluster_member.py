@@ -1,0 +1,54 @@
+"""One process of a cluster of two: `python -m tests.cluster_member PORT PROCESS JOB FOLDER`."""
+
+import os
+import pickle
+import sys
+from pathlib import Path
+
+import jaxbayes as jb
+from jaxbayes.engine import progress, rows, run, supply
+from tests.engine.regression import in_chunks, make_rows, sample
+
+ROWS = make_rows(20_000)
+PLAYLIST = {"songs": 200, "bad": 50, "plays_per_day": 10, "days": 10, "runs": 100_001}
+ERRORS = {"spend": "spend_err", "logins": "logins_err"}
+
+
+def everything(process, folder):
+    own = {name: values[:7000] if process else values[7000:] for name, values in ROWS.items()}
+    results = {
+        "shared noise": jb.engagement.fit(folder / "shared*.parquet", group="group"),
+        "row errors": jb.engagement.fit(folder / "errors.csv", errors=ERRORS),
+        "own rows": sample(own, checkpoint=folder / "checkpoint")["beta"],
+        "own rows, NUTS": sample(own, sampler="nuts", draws=500)["beta"],
+        "simulation": (lambda sim: (sim.heard, sim.by_day))(jb.playlist.simulate(**PLAYLIST)),
+    }
+    try:
+        jb.engagement.fit(folder / "bad*.csv")
+    except jb.InputError as error:
+        results["error"] = str(error)
+    run._LARGE_WORK = 0
+    results["same rows"] = sample(ROWS)["beta"]
+    rows.ALWAYS_HELD_BYTES = supply.ALWAYS_HELD_BYTES = supply._PIECE_BYTES = 2**17
+    results["streamed"] = sample(in_chunks(own, 3000), draws=300)["beta"]
+    (folder / f"results{process}").write_bytes(pickle.dumps(results))
+
+
+def dying(process, folder):
+    from jaxbayes.cli.main import main
+
+    if process:
+        progress.Progress.advance = lambda *_: os._exit(9)
+    errors = ",".join(map("=".join, ERRORS.items()))
+    sys.argv = ["jaxbayes", *f"--coordinator {ADDRESS} --processes 2 --process {process}".split()]
+    sys.argv += ["engagement", "fit", f"{folder}/errors.csv", "--errors", errors]
+    sys.argv += ["--scores", f"{folder}/scores.csv"]
+    main()
+
+
+if __name__ == "__main__":
+    port, number, job, place = sys.argv[1:]
+    ADDRESS = f"127.0.0.1:{port}"
+    if job == "everything":
+        jb.join_cluster(coordinator=ADDRESS, processes=2, process=int(number))
+    globals()[job](int(number), Path(place))
