@@ -37,7 +37,6 @@ def _compare(users: int, repeats: int) -> list[dict[str, Any]]:
     add = jax.jit(lambda x, known: x.sum() + known.sum())
     calls = {
         "jaxbayes": lambda: target(position),
-        "jaxbayes, a gradient on each core": lambda: target.at_each([position] * 8),
         "plain autodiff": lambda: plain(position, *arrays),
         "only reading the rows": lambda: add(*arrays),
     }
@@ -47,7 +46,6 @@ def _compare(users: int, repeats: int) -> list[dict[str, Any]]:
         )
         for name, c in calls.items()
     }
-    seconds["jaxbayes, a gradient on each core"] /= 8
     return [
         {
             "method": name,

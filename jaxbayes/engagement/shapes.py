@@ -29,12 +29,9 @@ def shape_of(values: np.ndarray) -> Shape:
     for start in range(0, count, _CHUNK):
         x = values[start : start + _CHUNK] - mean
         x = x if scale == 1 else x / scale
+        x = x.reshape(8 if len(x) == _CHUNK else 1, -1)  # on long rows, BLAS would start threads
         square = x * x
-        sums += [
-            np.einsum("i,i", x, x),
-            np.einsum("i,i", square, x),
-            np.einsum("i,i", square, square),
-        ]
+        sums += np.sum([np.vecdot(x, x), np.vecdot(square, x), np.vecdot(square, square)], axis=1)
     return _from_moments(count, low, high, mean, scale, *sums / count)
 
 

@@ -19,7 +19,7 @@ Part = TypeVar("Part")
 
 _SAMPLE_CELLS = 2**20
 _MOST_STAND_IN_CELLS = 2**23
-_MERGE_EVERY = 8  # chunks
+_MERGE_EVERY = 24  # chunks
 
 
 @dataclass(frozen=True)

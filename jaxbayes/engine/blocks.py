@@ -21,13 +21,19 @@ _WIDEST_BLOCK = 2**23  # values; each turn of a loop makes a GPU wait for the ho
 class Blocks(NamedTuple):
     """Rows as (block, ..., row in block), so that each value of a row is one vector.
 
-    Only the first `count` blocks are read. The rest is room to grow without compiling again.
+    Only the blocks within `span` are read. The rest is room to grow without compiling again.
     """
 
     columns: dict[str, Any]
     weights: Any
-    count: Any
+    span: Any
     prior_weight: Any  # of all the Blocks that are added up, one has 1 here and the others 0
+
+    def parts(self, count: int) -> list["Blocks"]:
+        """The same sum, cut up for several cores."""
+        edges = np.linspace(*np.asarray(self.span), count + 1).astype(np.int32)
+        weights = np.eye(count, 1) * np.asarray(self.prior_weight)
+        return [self._replace(span=edges[i : i + 2], prior_weight=weights[i]) for i in range(count)]
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class Shape:
                     by_row[full, rest:] = 0 if name is WEIGHT else filler[name]
             count += full + bool(rest)
         weights = folded.pop(WEIGHT)
-        return Blocks(folded, weights, np.array([count], np.int32), np.array([float(has_prior)]))
+        return Blocks(folded, weights, np.array([0, count], np.int32), np.array([float(has_prior)]))
 
 
 def sum_and_gradient(row_density: RowDensity, params: Any, blocks: Blocks) -> tuple[jax.Array, Any]:
@@ -101,7 +107,9 @@ def _add_up(of_block: Callable[[Any, jax.Array], Any], blocks: Blocks, like: Any
         )
         return jax.tree.map(jnp.add, total, of_block(*block))
 
-    return jax.lax.fori_loop(0, blocks.count[0], add_block, jax.tree.map(jnp.zeros_like, like))
+    return jax.lax.fori_loop(
+        blocks.span[0], blocks.span[1], add_block, jax.tree.map(jnp.zeros_like, like)
+    )
 
 
 @lru_cache(maxsize=256)

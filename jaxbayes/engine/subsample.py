@@ -24,7 +24,9 @@ class Subsample:
         rng = np.random.default_rng([rows_before, cluster.rank()])
         # A larger key than this cannot end among the smallest, so it need not be drawn.
         largest = min(1.0, _MARGIN * (size + 100) / max(1, rows_before + count))
-        rows = np.sort(rng.choice(count, rng.binomial(count, largest), replace=False))
+        gaps = rng.geometric(largest, int(count * largest + 6 * (count * largest) ** 0.5) + 10)
+        rows = gaps.cumsum() - 1
+        rows = rows[rows < count]
         keys = rng.uniform(0, largest, len(rows))
         return cls(size, keys, {name: column[rows] for name, column in columns.items()})
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -16,10 +17,10 @@ from jaxbayes.engine.model import Model
 from jaxbayes.engine.programs import Build, programs_for
 from jaxbayes.engine.supply import Supply
 from jaxbayes.engine.whitening import Density
-from jaxbayes.threads import each_on_cores
+from jaxbayes.threads import core_count, each_on_cores
 
 _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
-_THREADED_WORK = 2_000_000
+_THREADED_WORK = 10_000_000
 
 
 class Target:
@@ -123,15 +124,17 @@ class Target:
         return self.journal.recall((kind, key), whole)
 
     def _gradients(self, positions: Sequence[np.ndarray], blocks: Blocks | None) -> Arrays:
-        if len(positions) == 1:
-            return [part[None] for part in self._gradient(positions[0], blocks)]
-
-        def at(position: np.ndarray) -> Arrays:
+        def at(task: tuple[np.ndarray, Blocks | None]) -> Arrays:
             with jax.enable_x64(True):  # the setting is per thread
-                return self._gradient(position, blocks)
+                return self._gradient(*task)
 
-        found = each_on_cores(at, positions, self._threads)
-        return [np.stack(parts) for parts in zip(*found, strict=True)]
+        lone = blocks is not None and len(positions) == 1 and self._threads is None
+        parts: list[Any] = blocks.parts(core_count()) if blocks and lone else [blocks]
+        found = each_on_cores(at, product(positions, parts), self._threads)
+        return [
+            np.array(terms).sum(0)[None] if lone else np.array(terms)
+            for terms in zip(*found, strict=True)
+        ]
 
     def _gradient(self, position: np.ndarray, blocks: Blocks | None) -> Arrays:
         return list(map(np.asarray, self.programs.gradient(position, self.arguments[0], blocks)))
