@@ -14,6 +14,7 @@ CLAIMS = (
     "gradient",
     "large_files",
     "scaling",
+    "variants",
     "shuffles",
     "sweeps",
     "accelerator",

@@ -8,7 +8,7 @@ from jaxbayes.cli.printing import as_text, records
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxbayes.engagement import Fit
+    from jaxbayes.engagement import Check, Fit
 
 
 def fit_as_text(fit: "Fit", level: float) -> str:
@@ -30,8 +30,18 @@ def fit_as_json(fit: "Fit", level: float) -> dict[str, Any]:
         "sampler": fit.posterior.sampler,
         "diagnostics": {"ok": fit.diagnostics.ok, "verdict": fit.diagnostics.verdict}
         | asdict(fit.diagnostics),
+        "check": check_as_json(fit.check()),
         "parameters": fit.summary(level=level).to_dict("index"),
         "comparison": records(fit.compare(level=level)) if fit.groups else [],
+    }
+
+
+def check_as_json(check: "Check") -> dict[str, Any]:
+    facts = ("ok", "verdict", "misfit", "chi_square", "degrees_of_freedom", "p_value")
+    return {name: getattr(check, name) for name in facts} | {
+        "columns": check.columns.to_dict("index"),
+        "residual_correlations": check.residual_correlations.to_dict("index"),
+        "groups": records(check.groups.reset_index()),
     }
 
 

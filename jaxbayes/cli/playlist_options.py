@@ -5,10 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxbayes.cli.options import split_list
+from jaxbayes.cli.options import numbers, split_list
 from jaxbayes.errors import InputError
-
-_LONGEST_RANGE = 1_000_000
 
 
 def _option(help: str, metavar: str) -> Any:
@@ -45,31 +43,6 @@ Orders = Annotated[int | None, _option("fewer-repeats: orders to choose from.", 
 RecentDays = Annotated[int | None, _option("fewer-repeats: days that count as recent.", "N")]
 Grid = Annotated[str, _option("Values: 20,40,60 or FIRST:LAST:STEP.", "LIST")]
 OptionalGrid = Annotated[str | None, _option("Values: 20,40,60 or FIRST:LAST:STEP.", "LIST")]
-
-
-def numbers(option: str, text: str) -> list[Any]:
-    """`1,2.5,10:30:10` as 1, 2.5, 10, 20, 30."""
-    found: list[float] = []
-    problem = InputError(
-        f"{option} is {text!r}. Give numbers like 20,40,60, or a range like 20:60:10."
-    )
-    for item in split_list(text):
-        try:
-            first, *rest = map(float, item.split(":"))
-            last, step = rest if len(rest) > 1 else (*(rest or [first]), 1.0)
-            count = int((last - first) / step + 1e-9) + 1
-        except (ValueError, ZeroDivisionError, OverflowError):
-            raise problem from None
-        if count > _LONGEST_RANGE:
-            raise InputError(
-                f"{option} has {count:,} values. Take a larger step, or a shorter range."
-            )
-        if count < 1:
-            raise problem
-        found += [round(first + index * step, 12) for index in range(count)]
-    if not found:
-        raise problem
-    return [int(value) if value.is_integer() else value for value in found]
 
 
 def log_arguments(

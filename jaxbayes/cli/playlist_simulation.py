@@ -1,14 +1,19 @@
 """`jaxbayes playlist simulate|sweep`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jaxbayes.cli import playlist_options as options
-from jaxbayes.cli.options import AsJson, Device, Level, Seed
-from jaxbayes.cli.printing import leave_output_to_first_process, print_json, records
+from jaxbayes.cli.options import AsJson, Device, Level, Seed, numbers
+from jaxbayes.cli.printing import (
+    leave_output_to_first_process,
+    print_json,
+    records,
+    show_rows,
+    write_rows,
+)
 from jaxbayes.errors import InputError
 from jaxbayes.files import check_outputs
 
@@ -51,7 +56,7 @@ def simulate(
     check_outputs([log] if log else [], table=output)
     from jaxbayes import playlist
 
-    lengths = options.numbers("--plays-per-day", plays_per_day)
+    lengths = numbers("--plays-per-day", plays_per_day)
     kinds = options.shuffles(context.params)
     if len(kinds) > 1:
         raise InputError(f"--shuffle is {shuffle!r}. Give one kind, or use sweep for several.")
@@ -76,7 +81,7 @@ def simulate(
     by_day: Any = result.by_day if output or as_json else None  # which may take all processes
     leave_output_to_first_process()
     if output:
-        _write(by_day, output)
+        write_rows(by_day, output)
     if as_json:
         summary = result.summary().to_dict("index")
         print_json({"runs": runs, "summary": summary, "by_day": records(by_day)})
@@ -116,12 +121,11 @@ def sweep(
     texts = {"songs": songs, "bad": bad, "plays_per_day": plays_per_day, "days": days}
     texts |= {"removal": removal, "plays_variance": plays_variance}
     grid: dict[str, Any] = {
-        name: options.numbers(f"--{name.replace('_', '-')}", text)
+        name: numbers(f"--{name.replace('_', '-')}", text)
         for name, text in texts.items()
         if text is not None
     }
     from jaxbayes import playlist
-    from jaxbayes.report.tables import print_csv
 
     frame = playlist.sweep(
         **grid,
@@ -133,16 +137,4 @@ def sweep(
         device=device,
     )
     leave_output_to_first_process()
-    if output:
-        _write(frame, output)
-    if as_json:
-        print_json(records(frame))
-    elif not output:
-        print_csv(frame)
-
-
-def _write(frame: Any, path: Path) -> None:
-    from jaxbayes.report.tables import write_table
-
-    write_table(frame, path)
-    print(f"Wrote {len(frame):,} rows to {path}.", file=sys.stderr)
+    show_rows([frame], output, as_json)

@@ -1,7 +1,10 @@
-"""Results as text or JSON on stdout."""
+"""Results as text or JSON on stdout, or as a file."""
 
 import json
 import math
+import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -17,6 +20,27 @@ def leave_output_to_first_process() -> None:
 
 def print_json(result: Any) -> None:
     print(json.dumps(_plain(result), indent=2, default=str, allow_nan=False))
+
+
+def write_rows(frames: Any, path: Path, what: str = "rows") -> None:
+    from jaxbayes.report.tables import write_table
+
+    print(f"Wrote {write_table(frames, path):,} {what} to {path}.", file=sys.stderr)
+
+
+def show_rows(
+    frames: Iterable["pd.DataFrame"], path: Path | None, as_json: bool, what: str = "rows"
+) -> None:
+    """To the file if there is one, as JSON if asked, and otherwise as CSV."""
+    from jaxbayes.report.tables import print_csv
+
+    frames = list(frames) if as_json else frames
+    if path:
+        write_rows(frames, path, what)
+    if as_json:
+        print_json([row for frame in frames for row in records(frame)])
+    elif not path:
+        print_csv(frames)
 
 
 def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:

@@ -1,7 +1,9 @@
-"""Each user's unobserved engagement, from noisy attributes that lie along a line."""
+"""Each user's unobserved engagement, from noisy attributes that lie along a line or a curve."""
 
+from jaxbayes.engagement.check import Check
+from jaxbayes.engagement.comparison import compare_models
 from jaxbayes.engagement.fitting import fit
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.simulation import simulate
 
-__all__ = ["Fit", "fit", "simulate"]
+__all__ = ["Check", "Fit", "compare_models", "fit", "simulate"]

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxbayes.engagement.integral import Line
+from jaxbayes.engagement.design import Design
+from jaxbayes.engagement.parameters import Line, rescaled
+from jaxbayes.engagement.parts import parts_of
 
 _WEAK = 0.25  # of the strongest loading
 
@@ -27,15 +29,29 @@ def choose_anchor(loading: np.ndarray) -> tuple[int, str | None]:
     return anchor, "runs against most other columns" if loads[0] else "barely follows the others"
 
 
+def draw_last(draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """From (chain, draw, ...) to (..., draw)."""
+    return {
+        name: np.moveaxis(values.reshape(len(values) * values.shape[1], *values.shape[2:]), 0, -1)
+        for name, values in draws.items()
+    }
+
+
+def labels_of(design: Design) -> dict[str, dict[str, Any]]:
+    """The axes of each reported quantity."""
+    by_column, by_group = {"column": design.columns}, {"group": design.groups}
+    labels: dict[str, dict[str, Any]] = dict.fromkeys(("slope", "intercept", "noise_sd"), by_column)
+    labels |= dict.fromkeys(("mu", "sigma"), by_group if design.groups else {})
+    labels["loading"] = by_column
+    return labels | {
+        name: axes for part in parts_of(design) for name, axes in part.labels().items()
+    }
+
+
 def to_reported(
-    line: Line,
-    origin: np.ndarray,
-    unit: np.ndarray,
-    shares: np.ndarray,
-    anchor: int | None,
-    rising: int | None,
+    line: Line, design: Design, shares: np.ndarray, anchor: int | None, rising: int | None
 ) -> dict[str, np.ndarray]:
-    """`line` holds standardised draws, (chain, draw, column or group).
+    """From sampled draws, with the draw on the last axis of both.
 
     Theta is in the units of the column `anchor`, and scores rise with the column `rising`. Either
     is chosen if it is None.
@@ -43,46 +59,53 @@ def to_reported(
     The likelihood is the same when engagement changes sign, so each draw is turned to agree with
     the rest. Forcing one loading to be positive while sampling would create a false mode instead.
     """
-    flat = line.loading.reshape(-1, len(unit))
+    flat = line.loading.T
     rising = choose_anchor(flat)[0] if rising is None else rising
     anchor = rising if anchor is None else anchor
     signs = _signs(flat)
-    signs = (signs * np.copysign(1, signs @ flat[:, rising])).reshape(*line.loading.shape[:2], 1)
-    mean = (line.shift @ shares)[..., None]
-    sd = np.sqrt((line.spread**2 + (line.shift - mean) ** 2) @ shares)[..., None]
-    centre, loading = origin + unit * line.centre, unit * line.loading
-    its_centre, its_loading = centre[..., [anchor]], loading[..., [anchor]]
-    slope = loading / its_loading
-    per_group: Any = slice(None) if len(shares) > 1 else 0
-    return {
+    signs *= np.copysign(1, signs @ flat[:, rising])
+    if line.shift is None:
+        line = line._replace(shift=np.zeros((1, len(flat))), spread=np.ones((1, len(flat))))
+    mean = shares @ line.shift
+    variance = shares @ (line.spread**2 + (line.shift - mean) ** 2)
+    if line.effect is not None:
+        effect = line.effect / design.covariates.sd[:, None]
+        variance += ((design.covariates.covariance @ effect) * effect).sum(axis=0)
+        variance += 2 * shares @ (line.shift * (design.covariates.group_means @ effect))
+    line = rescaled(line, mean, signs * np.sqrt(variance))
+
+    unit = design.unit[:, None]
+    centre, loading = design.origin[:, None] + unit * line.centre, unit * line.loading
+    slope, per_group = loading / loading[anchor], slice(None) if design.groups else 0
+    reported = {
         "slope": slope,
-        "intercept": centre - slope * its_centre,
+        "intercept": centre - slope * centre[anchor],
         "noise_sd": unit * np.sqrt(line.scatter_variance),
-        "mu": (its_centre + its_loading * line.shift)[..., per_group],
-        "sigma": (np.abs(its_loading) * line.spread)[..., per_group],
-        "loading": signs * loading * sd,
+        "mu": (centre[anchor] + loading[anchor] * line.shift)[per_group],
+        "sigma": (np.abs(loading[anchor]) * line.spread)[per_group],
+        "loading": loading,
     }
+    return reported | {n: v for part in parts_of(design) for n, v in part.report(line).items()}
 
 
 def to_population(
-    draws: Mapping[str, np.ndarray],
-    origin: np.ndarray,
-    unit: np.ndarray,
-    shares: np.ndarray,
-    anchor: int,
+    posterior: Mapping[str, np.ndarray], design: Design, shares: np.ndarray, anchor: int
 ) -> Line:
-    """Reported draws as (column or group, draw), where the population has mean 0 and sd 1."""
-    count = draws["slope"][..., 0].size
-    flat = {name: np.atleast_3d(values).reshape(count, -1).T for name, values in draws.items()}
-    mean, sd = shares @ flat["mu"], flat["loading"][anchor]
-    origin, unit = origin[:, None], unit[:, None]
-    return Line(
-        centre=(flat["intercept"] + flat["slope"] * mean - origin) / unit,
-        loading=flat["loading"] / unit,
-        scatter_variance=(flat["noise_sd"] / unit) ** 2,
-        shift=(flat["mu"] - mean) / sd,
-        spread=flat["sigma"] / np.abs(sd),
+    """Reported draws as a Line on which the population has mean 0 and sd 1."""
+    draws = draw_last(posterior)
+    mu, sigma = np.atleast_2d(draws["mu"], draws["sigma"])
+    mean, sd = shares @ mu, draws["loading"][anchor]
+    origin, unit = design.origin[:, None], design.unit[:, None]
+    line = Line(
+        centre=(draws["intercept"] + draws["slope"] * mean - origin) / unit,
+        loading=draws["loading"] / unit,
+        scatter_variance=(draws["noise_sd"] / unit) ** 2,
+        shift=(mu - mean) / sd,
+        spread=sigma / np.abs(sd),
     )
+    for part in parts_of(design):
+        line = part.restore(line, draws)
+    return line
 
 
 def _signs(loading: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """How a table becomes the model's input. It is saved with a fit, so new users are read alike."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbayes.engagement.covariates import Covariates
 from jaxbayes.engagement.transforms import Transform
 
 Stated = str | float  # a column's name, or one number for all rows
@@ -30,6 +31,36 @@ class KnownNoise:
         return tuple(sorted(linked))
 
 
+class Limit(NamedTuple):
+    column: str
+    side: int  # 1 if the true value is below the one given, and -1 if above
+    where: Stated  # a column of flags, or the limit itself
+    flag: int = 1  # the flag that marks a limit
+
+
+@dataclass(frozen=True)
+class Variant:
+    knots: int = 0
+    components: int = 1
+    outliers: bool = False
+    limits: tuple[Limit, ...] = ()
+    blocks: tuple[tuple[str, ...], ...] = ()  # of columns that share noise
+    covariates: tuple[str, ...] = ()
+
+    @property
+    def named(self) -> list[str]:
+        """The signal columns that it mentions."""
+        return [*(limit.column for limit in self.limits), *(n for b in self.blocks for n in b)]
+
+    @property
+    def flags(self) -> list[str]:
+        return [limit.where for limit in self.limits if isinstance(limit.where, str)]
+
+    @property
+    def pieces(self) -> int:
+        return (self.knots + 1) * self.components
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     columns: tuple[str, ...]
@@ -41,8 +72,29 @@ class Design:
     transforms: dict[str, Transform]
     origin: np.ndarray  # the mean and sd of each column after its transform
     unit: np.ndarray
+    variant: Variant = field(default_factory=Variant)
+    covariates: Covariates = field(default_factory=Covariates)
+    pooled: bool = False  # whether the groups borrow from each other
 
     @property
     def inputs(self) -> list[str]:
         """The columns that users are read from."""
-        return [*self.columns, *self.known.sources, *filter(None, [self.group])]
+        others = *self.known.sources, *self.variant.flags, *self.variant.covariates
+        return [*self.columns, *others, *filter(None, [self.group])]
+
+    @property
+    def linked(self) -> tuple[int, ...]:
+        """The columns whose noise is correlated with another's."""
+        sharing = {self.columns.index(name) for block in self.variant.blocks for name in block}
+        return tuple(sorted({*self.known.linked(self.columns), *sharing}))
+
+    @property
+    def compresses(self) -> bool:
+        """Whether means and covariances are all that the likelihood sees of the rows."""
+        variant = self.variant
+        return not (self.known.sources or variant.limits or variant.outliers or variant.pieces > 1)
+
+    def own_units(self, column: int, standardised: np.ndarray) -> np.ndarray:
+        values = self.origin[column] + self.unit[column] * standardised
+        transform = self.transforms.get(self.columns[column])
+        return values if transform is None else transform.undo(values)

@@ -4,17 +4,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from jaxbayes.checks import listed
-from jaxbayes.engagement.anchoring import choose_anchor
-from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.noise import read_noise
+from jaxbayes.engagement.notes import remarks
 from jaxbayes.engagement.preparation import prepare
 from jaxbayes.engagement.result import Fit
+from jaxbayes.engagement.variant import read_variant
 from jaxbayes.engine import cluster
 from jaxbayes.engine.memory import memory_limit
-from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
 from jaxbayes.readers.sources import open_source
@@ -32,6 +29,14 @@ def fit(
     error_corr: Mapping[tuple[Any, Any], str | float] | None = None,
     noise: Any = "auto",
     transform: str = "auto",
+    curve: str = "line",
+    knots: int | None = None,
+    outliers: bool = False,
+    upper_limits: Mapping[Any, str | float] | None = None,
+    lower_limits: Mapping[Any, str | float] | None = None,
+    components: int = 1,
+    shared_noise: Sequence[Any] | None = None,
+    covariates: Sequence[str] | None = None,
     priors: Mapping[str, Any] | None = None,
     sampler: str = "auto",
     chains: int = 4,
@@ -42,7 +47,7 @@ def fit(
     checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> Fit:
-    """Fit the line that users' engagement places them on.
+    """Fit the line or curve that users' engagement places them on.
 
     Args:
         data: a CSV or Parquet path or glob, a pandas, polars or Arrow table, a dict of columns,
@@ -57,6 +62,13 @@ def fit(
         noise: "auto", "diagonal", "equal", "none", a list of the columns that have scatter, or a
             known covariance matrix.
         transform: "auto", "none", "rank" or "log1p".
+        curve: "line", or "piecewise" for columns that bend at some `knots`.
+        outliers: whether some rows may have nothing to do with the line.
+        upper_limits, lower_limits: where a value is only a limit: `{"y": "is_limit"}`,
+            `{"y": "not detected"}`, or the limit itself, `{"y": 0.5}`.
+        components: how many normals make up the population.
+        shared_noise: blocks of columns whose noise is correlated: `[("orders", "items")]`.
+        covariates: columns of numbers or labels that shift a user's expected engagement.
         priors: replacements for the defaults: `{"slope": "normal(0, 2)"}`.
 
     The other arguments are those of `jaxbayes.sample_rows`.
@@ -77,11 +89,22 @@ def fit(
     table = source.head
     stated = read_noise(table, noise, errors, error_corr)
     roles = {"id": id, "group": group, "outcome": outcome}
-    prepared = prepare(source, columns, roles, anchor, stated, transform)
+    variant = read_variant(
+        table,
+        curve=curve,
+        knots=knots,
+        outliers=outliers,
+        upper_limits=upper_limits,
+        lower_limits=lower_limits,
+        components=components,
+        shared_noise=shared_noise,
+        covariates=covariates,
+    )
+    may_pool = not (isinstance(priors, Mapping) and priors.keys() & {"mu", "sigma"})
+    prepared = prepare(source, columns, roles, anchor, stated, transform, variant, may_pool)
     design = prepared.design
     if anchor is not None and table.find(anchor) not in design.columns:
         raise InputError(f"anchor is {anchor!r}. Choose one of {listed(design.columns)}.")
-    scattered = stated.scattered(design.columns)
     posterior = sample_posterior(
         prepared,
         stated.scatter_map(design.columns, design.unit),
@@ -96,53 +119,14 @@ def fit(
         checkpoint=checkpoint,
         progress=progress,
     )
-    chosen = int((posterior["slope"] == 1).all(axis=(0, 1)).argmax())
-    notes = [f"Noise: {stated.describe(design.columns)}."]
-    if empty := prepared.rows - prepared.counts.sum():
-        notes.append(f"Rows left out because every signal is missing: {empty:,}.")
-    notes += _notes_on_loadings(design, posterior, chosen, explain_anchor=anchor is None)
-    if scattered.all() and stated.kind != "equal" and len(scattered) > 2:
-        notes += _notes_on_identification(posterior) + _notes_on_collapse(design, posterior)
+    index = int((posterior["slope"] == 1).all(axis=(0, 1)).argmax())
+    empty = prepared.rows - int(prepared.counts.sum())
     return Fit(
         design=design,
         posterior=posterior,
-        anchor=design.columns[chosen],
+        anchor=design.columns[index],
         counts=prepared.counts,
         means=prepared.means,
         set_aside=prepared.set_aside,
-        remarks=tuple(notes),
-    )
-
-
-def _notes_on_loadings(
-    design: Design, posterior: Posterior, anchor: int, *, explain_anchor: bool
-) -> list[str]:
-    loading = posterior["loading"].reshape(-1, len(design.columns)) / design.unit
-    notes = []
-    if explain_anchor and anchor:
-        notes.append(f"{design.columns[0]} is not the anchor: it {choose_anchor(loading)[1]}.")
-    if falling := np.array(design.columns)[(loading < 0).mean(axis=0) > 0.975].tolist():
-        notes.append(f"Lower in engaged users: {', '.join(falling)}.")
-    return notes
-
-
-def _notes_on_identification(posterior: Posterior) -> list[str]:
-    rising = (posterior["loading"] > 0).mean(axis=(0, 1))
-    if np.count_nonzero(np.abs(rising - 0.5) > 0.495) >= 3:
-        return []
-    return [
-        "Fewer than three columns clearly follow one another, so the slopes and noise levels "
-        "rest partly on the priors. Add a related column, or more rows."
-    ]
-
-
-def _notes_on_collapse(design: Design, posterior: Posterior) -> list[str]:
-    noise = posterior["noise_sd"].mean(axis=(0, 1)) / design.unit
-    collapsed = np.array(design.columns)[noise < 0.15 * np.quantile(noise, 0.75)].tolist()
-    if design.known.errors or not collapsed:
-        return []
-    return [
-        f"Almost no noise was found in {', '.join(collapsed)}, so the score is little else. If "
-        "these count the same events as other columns, users' intervals are far too narrow: "
-        "leave one out."
-    ]
+        remarks=remarks(design, stated, posterior, index, chosen=anchor is None, empty=empty),
+    ).with_check(prepared.sample, prepared.pivot)

@@ -49,7 +49,7 @@ def ordered_groups(
             f"{table.source}, column {name!r} holds only the group {listed(groups)}. "
             "Leave group out, or choose a column that varies."
         )
-    return tuple(groups), _indices(labels, tuple(groups))
+    return tuple(groups), indices_among(labels, tuple(groups))
 
 
 def match_groups(table: Table, name: str, groups: tuple[Any, ...]) -> np.ndarray:
@@ -58,7 +58,7 @@ def match_groups(table: Table, name: str, groups: tuple[Any, ...]) -> np.ndarray
         return np.full(len(table), len(groups), np.int32)
     distinct, codes = table.categories(name)
     labels = [_label(value) for value in distinct]
-    indices = _indices(labels, groups)
+    indices = indices_among(labels, groups)
     new = [label for label, i in zip(labels, indices, strict=True) if i == len(groups)]
     if new := [label for label in new if label != BLANK]:
         warnings.warn(
@@ -70,7 +70,7 @@ def match_groups(table: Table, name: str, groups: tuple[Any, ...]) -> np.ndarray
 
 
 def index_of(label: Any, groups: tuple[Any, ...]) -> int:
-    index = int(_indices([_label(label)], groups)[0])
+    index = int(indices_among([_label(label)], groups)[0])
     if index == len(groups):
         raise InputError(f"There is no group {label!r}. The groups are {listed(groups)}.")
     return index
@@ -93,7 +93,7 @@ def _label(value: Any) -> Any:
     return str(value).strip() or BLANK
 
 
-def _indices(labels: list[Any], groups: tuple[Any, ...]) -> np.ndarray:
+def indices_among(labels: list[Any], groups: tuple[Any, ...]) -> np.ndarray:
     def key(label: Any) -> str:
         return re.sub(r"^(-?\d+)\.0$", r"\1", loosely(label))  # 1 is 1.0 in a column with blanks
 

@@ -8,17 +8,25 @@ here takes NumPy or JAX arrays.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from jaxbayes.engagement.parameters import Line, along_first_axis
+
 _LONGEST_PRODUCT = 12  # more variances than this could underflow when multiplied
 
 
-class Line(NamedTuple):
-    """Parameters for one row: theta is `shift + spread * t`, the point `centre + loading theta`."""
+class Form(NamedTuple):
+    residual: Any
+    slope: Any
+    noise: Any
 
-    centre: Any
-    loading: Any
-    scatter_variance: Any
-    shift: Any = 0.0
-    spread: Any = 1.0
+
+class Integral(NamedTuple):
+    """The row's density, and the posterior of t."""
+
+    log_density: Any
+    mean: Any
+    variance: Any
 
 
 class Solution(NamedTuple):
@@ -32,34 +40,50 @@ class Solution(NamedTuple):
     log_density: Any
 
 
-def standard_form(line: Line, row: dict[str, Any], linked: tuple[int, ...]) -> tuple[Any, Any, Any]:
-    """Residual, slope and noise of a row: `values`, known `variance`, and maybe `seen`.
+def standard_form(line: Line, row: dict[str, Any], linked: tuple[int, ...]) -> Form:
+    """For a row of `values` and known `variance`, and maybe `seen` and `covariates`.
 
     `row["covariance"]` holds the known covariances between the `linked` columns.
     """
-    xp = line.loading.__array_namespace__()
-    residual = row["values"] - (line.centre + line.loading * line.shift)
-    slope = line.loading * line.spread
-    noise = row["variance"] + line.scatter_variance
-    covariance = row.get("covariance")
-    if "seen" in row:
-        seen = row["seen"]
-        # With this variance, a missing cell has a density of exactly 1.
-        residual, slope, noise = residual * seen, slope * seen, xp.where(seen, noise, 0.5 / math.pi)
-        if linked:
-            pair = xp.stack([seen[column] for column in linked])
-            covariance = covariance * pair[:, None] * pair[None, :]
-    if linked:
-        return _decorrelate(residual, slope, noise, covariance, linked)
-    return residual, slope, noise
+    return seen_only(independent_form(line, row, linked), row)
+
+
+def theta_prior(line: Line, row: dict[str, Any]) -> tuple[Any, Any]:
+    shift, spread = (0.0, 1.0) if line.shift is None else (line.shift, line.spread)
+    if line.effect is not None:
+        shift = shift + (line.effect * row["covariates"]).sum(axis=0)
+    return shift, spread
+
+
+def independent_form(line: Line, row: dict[str, Any], linked: tuple[int, ...]) -> Form:
+    """Seen cells have independent noise. An unseen one is given the noise of those."""
+    shift, spread = theta_prior(line, row)
+    residual = row["values"] - (line.centre + line.loading * shift)
+    form = Form(residual, line.loading * spread, row["variance"] + line.scatter_variance)
+    if not linked:
+        return form
+    covariance = row.get("covariance", 0.0) + (0.0 if line.shared is None else line.shared)
+    return _decorrelate(form, covariance, row.get("seen"), linked)
+
+
+def seen_only(form: Form, row: dict[str, Any]) -> Form:
+    if "seen" not in row:
+        return form
+    xp, seen = form.slope.__array_namespace__(), row["seen"]
+    # With this variance, a missing cell has a density of exactly 1.
+    return Form(form.residual * seen, form.slope * seen, xp.where(seen, form.noise, 0.5 / math.pi))
+
+
+def integrate(residual: Any, slope: Any, noise: Any, pivot: bool) -> Integral:
+    solution = solve(residual, slope, noise, pivot)
+    return Integral(solution.log_density, solution.mean, solution.variance)
 
 
 def solve(residual: Any, slope: Any, noise: Any, pivot: bool) -> Solution:
     """With `pivot`, the least noisy column is conditioned on last, and may have no noise at all."""
     xp = slope.__array_namespace__()
     if pivot:
-        index = xp.arange(len(noise)).reshape((-1,) + (1,) * (noise.ndim - 1))
-        last = index == xp.argmin(noise, axis=0)
+        last = along_first_axis(xp.arange(len(noise)), noise) == xp.argmin(noise, axis=0)
         divisor = xp.where(last, 1.0, noise)
         weight = xp.where(last, 0.0, 1 / divisor)
     else:
@@ -92,30 +116,24 @@ def solve(residual: Any, slope: Any, noise: Any, pivot: bool) -> Solution:
     return Solution(mean, variance, surprise, gain, precision, log_density)
 
 
-def _decorrelate(
-    residual: Any, slope: Any, noise: Any, covariance: Any, linked: tuple[int, ...]
-) -> tuple[Any, Any, Any]:
-    """Gaussian elimination among the linked columns, which leaves their noise independent.
+def _decorrelate(form: Form, covariance: Any, seen: Any, linked: tuple[int, ...]) -> Form:
+    """Gaussian elimination of each seen, linked column from the later ones and the unseen ones."""
+    xp = form.slope.__array_namespace__()
+    residual, slope, noise = (xp.stack([part[column] for column in linked]) for part in form)
+    place = along_first_axis(np.arange(len(linked)), noise)
+    seen = None if seen is None else xp.stack([seen[column] for column in linked])
+    for index in range(len(linked) - (seen is None)):
+        reached = place > index if seen is None else ((place > index) | ~seen) & seen[index]
+        shared = covariance[:, index] * reached
+        factor = shared / xp.where(noise[index] > 0, noise[index], 1.0)
+        residual, slope = residual - factor * residual[index], slope - factor * slope[index]
+        noise, covariance = (
+            noise - factor * shared,
+            covariance - factor[:, None] * covariance[index],
+        )
 
-    The linked columns come out first; the integral does not depend on the order.
-    """
-    xp = slope.__array_namespace__()
-    others = [column for column in range(len(noise)) if column not in linked]
-    parts = [xp.stack([part[column] for column in linked]) for part in (residual, slope, noise)]
-    done: list[list[Any]] = [[], [], []]
-    for _ in linked:
-        for finished, part in zip(done, parts, strict=True):
-            finished.append(part[0])
-        its_residual, its_slope, its_noise = (part[0] for part in parts)
-        shared = covariance[0, 1:]
-        factor = shared / xp.where(its_noise > 0, its_noise, 1.0)
-        parts = [
-            part[1:] - factor * first
-            for part, first in zip(parts, (its_residual, its_slope, shared), strict=True)
-        ]
-        covariance = covariance[1:, 1:] - factor[:, None] * shared[None, :]
-    residual, slope, noise = (
-        xp.stack(xp.broadcast_arrays(*finished, *(part[column] for column in others)))
-        for finished, part in zip(done, (residual, slope, noise), strict=True)
-    )
-    return residual, slope, noise
+    def put_back(whole: Any, changed: Any) -> Any:
+        rows = [changed[linked.index(c)] if c in linked else whole[c] for c in range(len(whole))]
+        return xp.stack(xp.broadcast_arrays(*rows))
+
+    return Form(*map(put_back, form, (residual, slope, noise)))

@@ -1,9 +1,4 @@
-"""The log density of one row, as the engine samples it.
-
-Columns are standardised, and engagement is standard normal in the largest group. The parameters:
-`centre` and `loading` for each column, a signed `scatter` for each free noise level, and a `shift`
-and `log_spread` for each other group.
-"""
+"""The log density of rows, as the engine samples it, with derivatives written out."""
 
 from functools import partial
 from typing import Any
@@ -11,62 +6,67 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxbayes.engagement.integral import Line, solve, standard_form
+from jaxbayes.engagement.integral import Integral, integrate, solve, standard_form
+from jaxbayes.engagement.parameters import Line, mapped
+from jaxbayes.engagement.pieces import Rules, pieces_of
+from jaxbayes.engagement.tails import Cut, cut_normal
 
 
 def row_logdensity(
-    params: dict[str, Any],
-    row: dict[str, Any],
-    data: dict[str, Any],
-    *,
-    linked: tuple[int, ...],
-    pivot: bool,
+    line: Line, row: dict[str, Any], data: dict[str, Any], *, linked: tuple[int, ...], pivot: bool
 ) -> jax.Array:
-    line = Line(params["centre"], params["loading"], scatter_variance(params, data))
+    """Rows lie along the last axis. Under `vmap` they would come first, and run far slower."""
+    row, groups = data["noise"] | row, (line.shift, line.spread)
+    line = Line(*mapped(lambda part: part[..., None], line))
     if "group" in row:
         # One lookup for both: its gradient, a scattered sum, is the slow part.
-        shift, spread = (
-            jnp.stack(group_terms(params), axis=1)
-            .at[row["group"]]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
+        own = jnp.stack(groups, axis=1).at[row["group"]]
+        shift, spread = own.get(mode="promise_in_bounds", wrap_negative_indices=False).T
         line = line._replace(shift=shift, spread=spread)
-    return log_integral(*standard_form(line, data["noise"] | row, linked), pivot)
+    if line.is_normal and "limit" not in row:
+        return _integrate(*standard_form(line, row, linked), pivot).log_density
+    pieces = pieces_of(line, row, Rules(linked, pivot, _integrate, _cut_normal))
+    terms = pieces.log_density
+    if pieces.log_background is not None:
+        terms = jnp.vstack([terms, pieces.log_background])
+    return terms[0] if len(terms) == 1 else _log_of_sum(terms)
 
 
-def scatter_variance(params: dict[str, Any], data: dict[str, Any]) -> Any:
-    """By column. Takes NumPy or JAX arrays, with any leading axes, as does `group_terms`."""
-    if params["scatter"].shape[-1] == len(data["scatter_map"]):  # the map is the identity
-        return params["scatter"] ** 2
-    return ((data["scatter_map"] * params["scatter"][..., None, :]) ** 2).sum(axis=-1)
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _integrate(residual: jax.Array, slope: jax.Array, noise: jax.Array, pivot: bool) -> Integral:
+    return integrate(residual, slope, noise, pivot)
 
 
-def group_terms(params: dict[str, Any]) -> tuple[Any, Any]:
-    """The mean and sd of engagement in each group, the largest group first."""
-    xp = params["shift"].__array_namespace__()
-    zero = xp.zeros((*params["shift"].shape[:-1], 1))
-    shift, log_spread = (xp.concat([zero, params[n]], axis=-1) for n in ("shift", "log_spread"))
-    return shift, xp.exp(log_spread)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def log_integral(residual: jax.Array, slope: jax.Array, noise: jax.Array, pivot: bool) -> jax.Array:
-    return solve(residual, slope, noise, pivot).log_density
-
-
-def _forward(residual: jax.Array, slope: jax.Array, noise: jax.Array, pivot: bool) -> Any:
-    solution = solve(residual, slope, noise, pivot)
-    return solution.log_density, solution
-
-
-def _backward(_: bool, solution: Any, cotangent: jax.Array) -> tuple[jax.Array, ...]:
+@_integrate.defjvp
+def _integrate_change(
+    pivot: bool, form: tuple[Any, Any, Any], changes: Any
+) -> tuple[Integral, Integral]:
     """Twice as fast as automatic differentiation, and right where a noise is 0."""
-    surprise = solution.surprise
-    return (
-        -cotangent * surprise,
-        cotangent * (surprise * solution.mean - solution.gain),
-        cotangent * 0.5 * (surprise**2 - solution.precision),
+    mean, variance, surprise, gain, precision, log_density = solve(*form, pivot)
+    residual, slope, noise = changes
+    terms = (
+        (surprise * mean - gain) * slope
+        - surprise * residual
+        + (surprise**2 - precision) / 2 * noise,
+        gain * residual + (variance * surprise - mean * gain) * slope - gain * surprise * noise,
+        gain**2 * noise - 2 * variance * gain * slope,
     )
+    return Integral(log_density, mean, variance), Integral(*(term.sum(axis=0) for term in terms))
 
 
-log_integral.defvjp(_forward, _backward)
+@jax.custom_jvp
+def _cut_normal(low: jax.Array, high: jax.Array) -> Cut:
+    return cut_normal(low, high)
+
+
+@_cut_normal.defjvp
+def _cut_change(ends: Any, changes: Any) -> tuple[Cut, Cut]:
+    (low, high), cut = ends, cut_normal(*ends)
+    mass = cut.at_high * changes[1] - cut.at_low * changes[0]
+    at_low, at_high = -low * changes[0] - mass, -high * changes[1] - mass
+    return cut, Cut(mass, cut.at_low * at_low, cut.at_high * at_high)
+
+
+def _log_of_sum(terms: jax.Array) -> jax.Array:
+    top = jax.lax.stop_gradient(terms.max(axis=0))
+    return top + jnp.log(jnp.exp(terms - top).sum(axis=0))

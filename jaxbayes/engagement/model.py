@@ -1,22 +1,45 @@
 """The engagement model handed to the engine, through the same call that users get."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxbayes.engagement.anchoring import to_reported
+from jaxbayes.engagement.anchoring import draw_last, labels_of, to_reported
+from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.identification import require_overlap
-from jaxbayes.engagement.integral import Line
-from jaxbayes.engagement.likelihood import group_terms, row_logdensity, scatter_variance
+from jaxbayes.engagement.likelihood import row_logdensity
+from jaxbayes.engagement.parameters import Line
+from jaxbayes.engagement.parts import Part, parts_of
 from jaxbayes.engagement.preparation import Prepared
-from jaxbayes.engagement.priors import IN_ANCHOR_UNITS, choose_priors
+from jaxbayes.engagement.priors import IN_ANCHOR_UNITS, Priors, choose_priors, scatter_variance
 from jaxbayes.engagement.starts import starting_values
 from jaxbayes.engagement.statistics import pairwise_correlation
 from jaxbayes.engagement.users import Users
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.sampling import sample_rows
+
+_WILD = 3.5  # spreads from the median
+
+
+@dataclass(frozen=True)
+class Model:
+    """The line's own parameters are a `centre` and a `loading` for each standardised column, and
+    a signed `scatter` for each free noise level. The parts add theirs."""
+
+    priors: Priors
+    parts: list[Part]
+
+    def log_prior(self, params: dict[str, Any], data: dict[str, Any]) -> Any:
+        return sum((part.log_prior(params, data) for part in self.parts), self.priors(params, data))
+
+    def line(self, params: dict[str, Any], data: dict[str, Any]) -> Line:
+        line = Line(params["centre"], params["loading"], scatter_variance(params, data))
+        for part in self.parts:
+            line = part.apply(line, params, data)
+        return line
 
 
 def sample_posterior(
@@ -31,55 +54,65 @@ def sample_posterior(
     weights = np.ones(len(alike)) if points is None else points.weights
     correlation, together = pairwise_correlation(alike.standardised(slice(None)), weights)
     require_overlap(design.columns, together)
+    if design.variant.outliers:
+        correlation = _correlation_of_the_bulk(prepared.sample)
     # Priors in the anchor's units need those before any draw is made.
     in_units = isinstance(priors, Mapping) and priors.keys() & {*IN_ANCHOR_UNITS}
     units_of = 0 if anchor is None and in_units else anchor
-    log_prior = choose_priors({} if priors is None else priors, design, anchor or 0, scatter_map)
+    chosen = choose_priors({} if priors is None else priors, design, anchor or 0, scatter_map)
+    model = Model(chosen, parts_of(design))
 
-    # The largest group comes first, since it sets the scale of engagement while sampling.
-    rank = np.argsort(np.argsort(-prepared.counts, kind="stable")).astype(np.int32)
-    gaps = any(np.isnan(column).any() for column in alike.values) or points is None
-    shared_noise = {} if design.known.sources else alike.known_noise(slice(1))
-    rows: Any
-    if points is None or design.known.sources:
-        rows = partial(prepared.each, partial(engine_rows, rank=rank, gaps=gaps))
-    else:
-        rows = engine_rows(alike, rank, gaps)
-        engine_options["weights"] = weights
-    data = {
-        "noise": {name: values[..., 0] for name, values in shared_noise.items()},
-        "scatter_map": scatter_map,
-        "origin": design.origin,
-        "unit": design.unit,
-    }
+    gaps = points is None or bool(design.variant.limits) or np.isnan(points.values).any()
+    rows: Any = partial(prepared.each, partial(engine_rows, gaps=gaps))
+    if points is not None and design.compresses:
+        rows, engine_options["weights"] = engine_rows(alike, gaps), weights
+    data = model_data(design, model.parts, scatter_map, prepared.counts)
+    shares = prepared.counts / prepared.counts.sum()
 
     def derived(draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        nobody = np.zeros((*draws["centre"].shape[:2], 0))
-        shift, spread = group_terms({"shift": nobody, "log_spread": nobody} | draws)
-        scatter = scatter_variance(draws, data)
-        line = Line(draws["centre"], draws["loading"], scatter, shift[..., rank], spread[..., rank])
-        shares = prepared.counts / prepared.counts.sum()
-        return to_reported(line, design.origin, design.unit, shares, units_of, anchor)
+        line, run = model.line(draw_last(draws), data), draws["centre"].shape[:2]
+        reported = to_reported(line, design, shares, units_of, anchor)
+        return {n: np.moveaxis(v, -1, 0).reshape(*run, *v.shape[:-1]) for n, v in reported.items()}
 
-    by_column, by_group = {"column": design.columns}, {"group": design.groups}
-    labels = dict.fromkeys(("slope", "intercept", "noise_sd", "loading"), by_column)
-    labels |= dict.fromkeys(("mu", "sigma") if design.groups else (), by_group)
     return sample_rows(
-        partial(row_logdensity, linked=design.known.linked(design.columns), pivot=prepared.pivot),
+        partial(row_logdensity, linked=design.linked, pivot=prepared.pivot),
         rows,
-        starting_values(correlation, scatter_map, len(design.groups)),
-        log_prior=log_prior,
+        starting_values(correlation, scatter_map, model.parts),
+        log_prior=model.log_prior,
+        precompute=model.line,
+        vectorised=True,
         data=data,
         derived=derived,
-        labels=labels,
+        labels={name: axes for name, axes in labels_of(design).items() if axes},
         **engine_options,
     )
 
 
-def engine_rows(users: Users, rank: np.ndarray, gaps: bool) -> dict[str, Any]:
+def model_data(
+    design: Design, parts: list[Part], scatter_map: np.ndarray, counts: np.ndarray
+) -> dict[str, Any]:
+    noise = {} if design.known.sources else Users(design, [], None).known_noise(slice(1))
+    data = {
+        "noise": noise,
+        "scatter_map": scatter_map,
+        "origin": design.origin,
+        "unit": design.unit,
+    }
+    return data | {name: value for part in parts for name, value in part.data(counts).items()}
+
+
+def engine_rows(users: Users, gaps: Any) -> dict[str, Any]:
     """What differs by row, with the row first."""
+    left_out = [] if users.design.known.sources else ["variance", "covariance"]
     rows = users.rows(slice(None))
-    if "group" in rows:
-        rows["group"] = rank[rows["group"]]
-    left_out = [*([] if gaps else ["seen"]), *([] if users.stated else ["variance", "covariance"])]
-    return {name: np.moveaxis(v, -1, 0) for name, v in rows.items() if name not in left_out}
+    return {
+        name: np.moveaxis(values, -1, 0)
+        for name, values in rows.items()
+        if name not in left_out and (gaps or name != "seen")
+    }
+
+
+def _correlation_of_the_bulk(sample: Users) -> np.ndarray:
+    values = sample.standardised(slice(None))
+    tame = ~(np.abs(values) > _WILD).any(axis=0)
+    return pairwise_correlation(np.where(tame, values, np.nan), np.ones(len(sample)))[0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbayes.checks import listed, one_of
 from jaxbayes.engagement.design import Design
-from jaxbayes.engagement.likelihood import group_terms, scatter_variance
+from jaxbayes.engagement.parts.groups import largest_first
 from jaxbayes.errors import InputError
 from jaxbayes.readers.table import loosely
 
@@ -81,7 +81,7 @@ class Priors:
         loading = data["unit"] * params["loading"]
         mu, sigma = centre[self.anchor], jnp.abs(loading[self.anchor])
         slope = loading / loading[self.anchor]
-        shift, spread = group_terms(params) if "shift" in params else (jnp.zeros(1), jnp.ones(1))
+        shift, spread = largest_first(params) if "shift" in params else (jnp.zeros(1), jnp.ones(1))
         density = jax.vmap(density)
         if name == "slope":
             term = density(slope[columns]) - jnp.log(sigma)
@@ -102,6 +102,13 @@ class Priors:
             term = density(sigma * spread)
             terms["loading"] = terms["loading"].at[self.anchor].set(term[0])
             terms["log_spread"] = term[1:] + jnp.log(sigma * spread[1:])
+
+
+def scatter_variance(params: dict[str, Any], data: dict[str, Any]) -> Any:
+    """By column, for NumPy or JAX arrays."""
+    if len(params["scatter"]) == len(data["scatter_map"]):  # the map is the identity
+        return params["scatter"] ** 2
+    return data["scatter_map"] ** 2 @ params["scatter"] ** 2
 
 
 def choose_priors(given: Any, design: Design, anchor: int, scatter_map: np.ndarray) -> Priors:

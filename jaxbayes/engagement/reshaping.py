@@ -4,25 +4,37 @@ from functools import partial
 
 import numpy as np
 
+from jaxbayes.engagement.design import Variant
 from jaxbayes.engagement.knots import mid_ranks
+from jaxbayes.engagement.reading import transformed
 from jaxbayes.engagement.selection import Signals
 from jaxbayes.engagement.shapes import shape_of
 from jaxbayes.engagement.survey import Passes
-from jaxbayes.engagement.transforms import Transform, choose_knots, normal_scores, why_not_normal
-from jaxbayes.engagement.users import transformed
+from jaxbayes.engagement.transforms import (
+    Transform,
+    choose_knots,
+    is_explained,
+    normal_scores,
+    why_not_normal,
+)
 from jaxbayes.readers.table import Table
 from jaxbayes.threads import map_on_cores
 
 
 def transform_signals(
-    passes: Passes, signals: Signals, kind: str, group: np.ndarray | None
+    passes: Passes, signals: Signals, kind: str, group: np.ndarray | None, variant: Variant
 ) -> dict[str, Transform]:
     """Transform the signals in place, and return the mappings used."""
     values, shapes = signals.values, signals.shapes
     reasons = dict.fromkeys(values if kind != "none" else (), "asked")
     if kind == "auto":
+        explained = partial(is_explained, bends=variant.pieces > 1, wild=variant.outliers)
         found = {name: why_not_normal(values[name], shapes[name], group) for name in values}
-        reasons = {name: reason for name, reason in found.items() if reason}
+        reasons = {
+            name: reason
+            for name, reason in found.items()
+            if reason and not explained(values[name], shapes[name], reason)
+        }
     if kind == "log1p":
         transforms = dict.fromkeys(reasons, Transform(kind, "asked", np.zeros((2, 0))))
         for name in (name for name in reasons if shapes[name].low < 0):  # to name the row
@@ -36,6 +48,17 @@ def transform_signals(
 
     map_on_cores(apply, transforms)
     return transforms
+
+
+def scales(signals: Signals, robust: bool) -> np.ndarray:
+    """(origin and unit, column). Wild rows do not move the `robust` ones."""
+    found = np.array(
+        [(signals.shapes[name].mean, signals.shapes[name].sd) for name in signals.values]
+    )
+    for scale, values in zip(found, signals.values.values(), strict=True) if robust else ():
+        low, median, high = np.nanquantile(values, [0.1587, 0.5, 0.8413])
+        scale[:] = median, (high - low) / 2 or scale[1]
+    return found.T
 
 
 def _require_positive(name: str, transform: Transform, table: Table) -> bool:

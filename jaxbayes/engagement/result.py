@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from jaxbayes.checks import device_name, interval_level
+from jaxbayes.checks import device_name, interval_level, listed
 from jaxbayes.engagement import storage
 from jaxbayes.engagement.anchoring import to_population
+from jaxbayes.engagement.check import Check
+from jaxbayes.engagement.checking import CHECKED_USERS, check_users
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.groups import index_of
-from jaxbayes.engagement.integral import Line
-from jaxbayes.engagement.scores import percentiles, representative_draws, score_users
-from jaxbayes.engagement.users import needs_pivot, read_users
+from jaxbayes.engagement.notes import design_notes
+from jaxbayes.engagement.predictions import curve_bands
+from jaxbayes.engagement.scorer import Scorer
+from jaxbayes.engagement.users import Users
 from jaxbayes.engine.diagnostics import Diagnostics
 from jaxbayes.engine.posterior import Posterior
+from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
 from jaxbayes.readers.sources import open_source
@@ -32,6 +34,8 @@ from jaxbayes.threads import core_count, each_on_cores
 
 if TYPE_CHECKING:
     from jaxbayes.engine.summary import Summary
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +47,7 @@ class Fit:
     means: np.ndarray  # (group, column), in the columns' own units
     set_aside: dict[str, str]  # column: reason
     remarks: tuple[str, ...]
+    checked: Check | None = None  # of the rows that were fitted
 
     @property
     def columns(self) -> list[str]:
@@ -68,45 +73,31 @@ class Fit:
     @property
     def notes(self) -> list[str]:
         """What was used, changed or set aside, and why."""
-        groups = f" in {len(self.groups):,} groups ({self.design.group})" if self.groups else ""
-        notes = [
-            f"{self.users:,} users{groups}, on the columns {', '.join(self.columns)}.",
-            f"The anchor is {self.anchor}: mu, sigma and the slopes are in its units.",
-        ]
-        for kind, label in (("rank", "normal scores"), ("log1p", "log(1 + x)")):
-            if changed := {
-                n: t.reason for n, t in self.design.transforms.items() if t.kind == kind
-            }:
-                notes.append(f"Transformed to {label}: {_with_reasons(changed)}.")
-        if self.set_aside:
-            notes.append(f"Set aside: {_with_reasons(self.set_aside)}.")
-        return [*notes, *self.remarks]
+        return [*design_notes(self.design, self.users, self.anchor, self.set_aside), *self.remarks]
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def summary(self, *, level: float = 0.95) -> Summary:
-        """A frame of the parameters, which prints below the notes and the sampler's verdict."""
+        """A frame of the parameters, which prints below the notes and the verdicts."""
         summary = self.posterior.summary(level=level)
-        summary.heading = "\n".join([*self.notes, "", summary.heading])
+        verdict = self.checked.verdict if self.checked else "Fit: not checked; call check(data)."
+        summary.heading = "\n".join([*self.notes, "", verdict, summary.heading])
         return summary
 
     def score(self, data: Any, *, level: float = 0.95, device: str = "auto") -> pd.DataFrame:
-        """One row for each row of `data`: [id,] score, sd, low, high, percentile.
+        """One row for each row of `data`: [id,] score, sd, low, high, percentile[, outlier].
 
         Scores are in standard deviations of the fitted population's engagement.
         """
-        first, *others = frames = list(self.score_chunks(data, level=level, device=device))
-        return pd.concat(frames, ignore_index=True) if others else first
+        return _joined(self.score_chunks(data, level=level, device=device))
 
     def score_chunks(
         self, data: Any, *, level: float = 0.95, device: str = "auto"
     ) -> Iterator[pd.DataFrame]:
         """The rows of `score`, a chunk at a time if `data` is a large file."""
-        design, level, device = self.design, interval_level(level), device_name(device)
-        source = replace(open_source(data, design.columns, design.asked_for), share=(0, 1))
-        chunks = source.chunks([*design.inputs, *filter(None, [design.id])])
-        return each_on_cores(lambda table: self._score(table, level, device), chunks, core_count())
+        level, device = interval_level(level), device_name(device)
+        return self._each(data, partial(self._scorer.score, level=level, device=device))
 
     def write_scores(
         self, data: Any, path: PathLike, *, level: float = 0.95, device: str = "auto"
@@ -115,28 +106,54 @@ class Fit:
         check_outputs([data] if isinstance(data, str | os.PathLike) else [], table=path)
         return write_table(self.score_chunks(data, level=level, device=device), path)
 
-    def _score(self, table: Table, level: float, device: str) -> pd.DataFrame:
-        design, width = self.design, ndtri((1 + level) / 2)
-        users = read_users(table, design)
-        pivot = needs_pivot(table, users, self._line.scatter_variance.any(axis=1))
-        score, sd = score_users(users, self._scoring_draws, pivot, device)
-        columns = {
-            "score": score,
-            "sd": sd,
-            "low": score - width * sd,
-            "high": score + width * sd,
-            "percentile": percentiles(score, self._line, self._shares),
+    def predict(self, data: Any, column: str, *, level: float = 0.95) -> pd.DataFrame:
+        """One column from the others, in its own units: [id,] prediction, low, high."""
+        matches = [name for name in self.columns if loosely(name) == loosely(column)]
+        if not matches:
+            raise InputError(f"column is {column!r}. Choose one of {listed(self.columns)}.")
+        name, level = column if column in matches else matches[0], interval_level(level)
+        return _joined(self._each(data, partial(self._scorer.predict, column=name, level=level)))
+
+    def explain(self, data: Any) -> pd.DataFrame:
+        """[id,] baseline, what each column added to it, and their sum, the score."""
+        return _joined(self._each(data, self._scorer.explain))
+
+    def log_predictive(self, data: Any) -> np.ndarray:
+        """The log density of each row, averaged over the posterior. See `compare_models`."""
+        return np.concatenate([*self._each(data, self._scorer.log_predictive)])
+
+    def curve(self, theta: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """Each column at the scores `theta`, in its own units: column, theta, value, low, high."""
+        try:
+            at = np.ravel(np.linspace(-3, 3, 61) if theta is None else theta).astype(float)
+        except (TypeError, ValueError):
+            at = np.zeros(0)
+        if not (len(at) and np.isfinite(at).all()):
+            raise InputError("theta is not understood. Give finite scores, like [-2, 0, 2].")
+        bands = curve_bands(self.design, self._scorer.line, at, interval_level(level))
+        places = {
+            "column": np.repeat(self.columns, len(at)),
+            "theta": np.tile(at, len(self.columns)),
         }
-        if design.id is not None and table.has(design.id):
-            name = "id" if loosely(design.id) in columns else design.id
-            columns = {name: table.as_written(design.id), **columns}
-        elif table.skipped:
-            warnings.warn(
-                f"{table.source} has empty rows among the others ({table.skipped:,}), which get no "
-                "score. Remove them or use an id before matching scores to rows by position.",
-                stacklevel=2,
-            )
-        return pd.DataFrame(columns, index=table.index, copy=False)
+        values = dict(zip(("value", "low", "high"), bands.reshape(3, -1), strict=True))
+        return pd.DataFrame(places | values)
+
+    def check(self, data: Any = None) -> Check:
+        """Does one score describe the rows that were fitted, or else `data`?"""
+        if data is None and self.checked is None:
+            raise InputError("This fit was saved without a check. Pass the users: check(data).")
+        if data is None and self.checked:
+            return self.checked
+        samples, before, pivots = list[Subsample](), 0, list[bool]()
+        for users, pivot in self._each(data, self._scorer.read):
+            samples = [
+                Subsample.merged([*samples, Subsample.of(users.arrays(), CHECKED_USERS, before)])
+            ]
+            before, pivots = before + len(users), [*pivots, pivot]
+        if before < 5:
+            raise InputError(f"A check needs at least 5 rows, and the data have {before}.")
+        sample = Users.from_arrays(self.design, samples[0].columns)
+        return check_users(sample, self._scorer.central, any(pivots))
 
     def compare(self, *, baseline: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Each other group's mean engagement less the baseline's, in population sds.
@@ -148,7 +165,7 @@ class Fit:
         tail = (1 - interval_level(level)) / 2
         base = 0 if baseline is None else index_of(baseline, self.design.groups)
         others = [index for index in range(len(self.groups)) if index != base]
-        difference = self._line.shift[others] - self._line.shift[base]
+        difference = self._scorer.line.shift[others] - self._scorer.line.shift[base]
         low, high = np.quantile(difference, [tail, 1 - tail], axis=1)
         own = (self.means[others] - self.means[base]).T
         return pd.DataFrame(
@@ -167,18 +184,20 @@ class Fit:
         """Write one file, which `jaxbayes.load` opens. It holds no user's row."""
         storage.write(path, {field.name: getattr(self, field.name) for field in fields(self)})
 
-    @property
-    def _shares(self) -> np.ndarray:
-        return self.counts / self.counts.sum()
+    def with_check(self, sample: Users, pivot: bool) -> Fit:
+        return replace(self, checked=check_users(sample, self._scorer.central, pivot))
 
     @cached_property
-    def _line(self) -> Line:
-        design, anchor = self.design, self.design.columns.index(self.anchor)
-        return to_population(self.posterior, design.origin, design.unit, self._shares, anchor)
+    def _scorer(self) -> Scorer:
+        anchor, shares = self.design.columns.index(self.anchor), self.counts / self.counts.sum()
+        line = to_population(self.posterior, self.design, shares, anchor)
+        return Scorer(self.design, line, self.counts)
 
-    @cached_property
-    def _scoring_draws(self) -> Line:
-        return representative_draws(self._line, self.users)
+    def _each(self, data: Any, function: Callable[[Table], Result]) -> Iterator[Result]:
+        design = self.design
+        source = replace(open_source(data, design.columns, design.asked_for), share=(0, 1))
+        chunks = source.chunks([*design.inputs, *filter(None, [design.id])])
+        return each_on_cores(function, chunks, core_count())
 
 
 def load(path: PathLike) -> Fit:
@@ -186,5 +205,6 @@ def load(path: PathLike) -> Fit:
     return Fit(**storage.read(path))
 
 
-def _with_reasons(reasons: dict[str, str]) -> str:
-    return ", ".join(f"{name or '(unnamed)'} ({reason})" for name, reason in reasons.items())
+def _joined(frames: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    first, *others = frames
+    return pd.concat([first, *others], ignore_index=True) if others else first

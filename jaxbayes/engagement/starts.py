@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from jaxbayes.engagement.parts import Part
+
 _MOST_COLUMN_STARTS = 5
 
 
 def starting_values(
-    correlation: np.ndarray, scatter_map: np.ndarray, group_count: int
+    correlation: np.ndarray, scatter_map: np.ndarray, parts: list[Part]
 ) -> list[dict[str, np.ndarray]]:
     """The first principal component, then lines through the columns that it explains least."""
     variances, axes = np.linalg.eigh(correlation)
@@ -20,16 +22,15 @@ def starting_values(
         loadings.append(0.95 * correlation[column])
         explained = np.maximum(explained, correlation[column] ** 2)
         explained[column] = np.inf
-    groups = dict.fromkeys(
-        ("shift", "log_spread") if group_count else (), np.zeros(max(0, group_count - 1))
-    )
-    return [
+    lines = [
         {
             "centre": np.zeros(size),
             # No loading starts at 0, where a noiseless column would have no density.
             "loading": np.copysign(np.maximum(np.abs(loading), 0.05), loading),
             "scatter": np.sqrt(1 - loading**2)[scatter_map.argmax(axis=0)],
-            **groups,
         }
         for loading in loadings
     ]
+    usual = {name: value for part in parts for name, value in part.starts()[0].items()}
+    others = [lines[0] | usual | start for part in parts for start in part.starts()[1:]]
+    return [line | usual for line in lines] + others

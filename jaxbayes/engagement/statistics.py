@@ -31,9 +31,9 @@ class StandIns(NamedTuple):
         )
         return compress(values, group, np.zeros(len(values)), weights)
 
-    def counts(self, groups: int) -> np.ndarray:
+    def counts(self, groups: int, signals: int) -> np.ndarray:
         """Users with at least one value, by group."""
-        weights = self.weights * ~np.isnan(self.values).all(axis=0)
+        weights = self.weights * ~np.isnan(self.values[:signals]).all(axis=0)
         return np.bincount(self.group, weights, groups).round().astype(np.int64)
 
     def totals(self, groups: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from jaxbayes import __version__
-from jaxbayes.engagement.design import Design, KnownNoise
+from jaxbayes.engagement.anchoring import labels_of
+from jaxbayes.engagement.check import Check
+from jaxbayes.engagement.covariates import Covariates
+from jaxbayes.engagement.design import Design, KnownNoise, Limit, Variant
 from jaxbayes.engagement.transforms import Transform
 from jaxbayes.engine.convergence import MEASURES
 from jaxbayes.engine.posterior import Posterior
@@ -18,8 +22,11 @@ from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, replacing
 
 FORMAT = "jaxbayes engagement fit"
-VERSION = 1
+VERSION = 2
 _HEADER = "header.json"
+_MOMENTS = ("mean", "covariance", "group_means")
+_FINDINGS = ("products", "together", "curvature", "reliability", "share", "by_group")
+_ADDED_IN_FORMAT_2 = {"variant": asdict(Variant()), "levels": {}, "pooled": False, "check": None}
 
 
 def write(path: PathLike, fit: dict[str, Any]) -> None:
@@ -43,11 +50,20 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
         "sampler": posterior.sampler,
         "notes": posterior.notes,
         "interrupted": posterior.interrupted,
-        "dims": posterior.dims,
+        "variant": asdict(design.variant),
+        "levels": design.covariates.levels,
+        "pooled": design.pooled,
+        "check": fit["checked"] and {"free": fit["checked"].free},
     }
     arrays = {"origin": design.origin, "unit": design.unit}
     arrays |= {"counts": fit["counts"], "means": fit["means"]}
     arrays |= {f"knots/{i}": t.knots for i, t in enumerate(design.transforms.values())}
+    arrays |= {
+        f"covariates/{n}": getattr(design.covariates, n) for n in _MOMENTS if header["levels"]
+    }
+    arrays |= {
+        f"check/{name}": getattr(fit["checked"], name) for name in _FINDINGS if fit["checked"]
+    }
     for part in ("draws", "stats", "measures"):
         arrays |= {f"{part}/{name}": values for name, values in getattr(posterior, part).items()}
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
@@ -74,6 +90,8 @@ def read(path: PathLike) -> dict[str, Any]:
                     f"{path} is in format {header['version']}, and this jaxbayes reads up to "
                     f"format {VERSION}. Upgrade jaxbayes to open it."
                 )
+            if header["version"] == 1:
+                header |= _ADDED_IN_FORMAT_2
             return _checked(_assemble(header, archive))
     except InputError:
         raise
@@ -92,10 +110,10 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
             raise ValueError(f"{name} is not numeric")
         return values
 
-    def arrays(part: str, names: list[str]) -> dict[str, np.ndarray]:
+    def arrays(part: str, names: Sequence[str]) -> dict[str, np.ndarray]:
         return {name: array(f"{part}/{name}") for name in names}
 
-    known = header["known"]
+    known, variant, levels = header["known"], header["variant"], header["levels"]
     design = Design(
         columns=tuple(header["columns"]),
         asked_for=tuple(header["asked_for"]),
@@ -109,7 +127,18 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         },
         origin=array("origin"),
         unit=array("unit"),
+        variant=Variant(
+            knots=variant["knots"],
+            components=variant["components"],
+            outliers=variant["outliers"],
+            limits=tuple(Limit(*limit) for limit in variant["limits"]),
+            blocks=tuple(map(tuple, variant["blocks"])),
+            covariates=tuple(variant["covariates"]),
+        ),
+        covariates=Covariates(levels, **arrays("covariates", _MOMENTS if levels else ())),
+        pooled=header["pooled"],
     )
+    labels = {name: axes for name, axes in labels_of(design).items() if axes}
     posterior = Posterior(
         draws=arrays("draws", header["parameters"]),
         stats=arrays("stats", header["stats"]),
@@ -117,8 +146,8 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         sampler=header["sampler"],
         notes=tuple(header["notes"]),
         interrupted=header["interrupted"],
-        dims=header["dims"],
-        coords={"column": header["columns"], "group": header["groups"]},
+        dims={name: list(axes) for name, axes in labels.items()},
+        coords={axis: list(found) for axes in labels.values() for axis, found in axes.items()},
     )
     return {
         "design": design,
@@ -128,14 +157,19 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         "means": array("means"),
         "set_aside": dict(header["set_aside"]),
         "remarks": tuple(header["remarks"]),
+        "checked": header["check"]
+        and Check(
+            design.columns, design.groups, header["check"]["free"], **arrays("check", _FINDINGS)
+        ),
     }
 
 
 def _checked(fit: dict[str, Any]) -> dict[str, Any]:
     design, posterior = fit["design"], fit["posterior"]
     run, size, groups = posterior.stats["lp"].shape, len(design.columns), len(design.groups)
-    shapes = dict.fromkeys(("slope", "intercept", "noise_sd", "loading"), (*run, size))
-    shapes |= dict.fromkeys(("mu", "sigma"), (*run, groups) if groups else run)
+    shapes = {name: (*run, *map(len, axes.values())) for name, axes in labels_of(design).items()}
+    terms, check = len(design.covariates.terms), fit["checked"]
+    findings = [(size, size)] * 2 + [(size,)] * 3 + [(3, groups, size)]
     agree = [
         {name: values.shape for name, values in posterior.items()} == shapes,
         all(
@@ -144,7 +178,10 @@ def _checked(fit: dict[str, Any]) -> dict[str, Any]:
         all(values.shape == run for values in posterior.stats.values()),
         design.origin.shape == design.unit.shape == (size,),
         fit["counts"].shape == (max(groups, 1),) and fit["means"].shape == (groups, size),
-        {fit["anchor"], *design.transforms, *design.known.errors} <= {*design.columns},
+        {fit["anchor"], *design.transforms, *design.known.errors, *design.variant.named}
+        <= {*design.columns},
+        design.covariates.mean.shape * 2 == design.covariates.covariance.shape == (terms, terms),
+        not check or [getattr(check, name).shape for name in _FINDINGS] == findings,
         all(t.kind in ("rank", "log1p") and len(t.knots) == 2 for t in design.transforms.values()),
     ]
     if not all(agree):

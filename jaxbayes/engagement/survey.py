@@ -112,7 +112,7 @@ def take_survey(
             stand_ins.totals(len(labels[group][0]) if group else 1),
         )
 
-    chunks = _numbered(passes.source.chunks([*names, *labelled]))
+    chunks = numbered(passes.source.chunks([*names, *labelled]))
     return passes.fold_items(chunks, of_chunk, lambda parts: _merged(head, parts, group)), origin
 
 
@@ -155,7 +155,7 @@ def _relabelled(part: Survey, labels: dict[str, list[Any]], group: str | None) -
     return part
 
 
-def _numbered(chunks: Iterator[Table]) -> Iterator[tuple[int, Table]]:
+def numbered(chunks: Iterator[Table]) -> Iterator[tuple[int, Table]]:
     before = 0
     for chunk in chunks:
         yield before, chunk

@@ -10,6 +10,7 @@ from jaxbayes.engagement.shapes import Shape, shape_of
 
 _KNOTS = 400
 _SMALL_GROUP = 30
+_BEYOND_A_CURVE = 15  # excess kurtosis
 _GLANCE = 2000  # values
 
 
@@ -24,6 +25,11 @@ class Transform:
             return np.log1p(values)
         return interpolate(values, *self.knots)
 
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        if self.kind == "log1p":
+            return np.expm1(values)
+        return np.interp(values, self.knots[1], self.knots[0])
+
 
 def why_not_normal(sample: np.ndarray, shape: Shape, group: np.ndarray | None) -> str | None:
     """The reason to transform a column, if there is one. `shape` is that of the whole column."""
@@ -34,6 +40,15 @@ def why_not_normal(sample: np.ndarray, shape: Shape, group: np.ndarray | None) -
     part = np.where(np.bincount(group)[group] < _SMALL_GROUP, -1, group)
     parts = (sample[part == label] for label in np.unique(part))
     return reason if any(_departure(values, shape_of(values)) for values in parts) else None
+
+
+def is_explained(sample: np.ndarray, shape: Shape, reason: str, *, bends: bool, wild: bool) -> bool:
+    """Whether a curve or a mixture (`bends`), or outliers (`wild`), can account for the reason."""
+    if reason == "mostly one value" or not (bends or wild):
+        return False
+    low, median, high = np.nanquantile(sample, [0.2, 0.5, 0.8])
+    lopsided = abs(low + high - 2 * median) > (high - low) * (0.18 + 2 * shape.seen**-0.5)
+    return bool((bends and shape.excess_kurtosis < _BEYOND_A_CURVE) or (wild and not lopsided))
 
 
 def choose_knots(sample: np.ndarray, shape: Shape) -> np.ndarray:

@@ -31,7 +31,8 @@ class Blocks(NamedTuple):
 
     def parts(self, count: int) -> list["Blocks"]:
         """The same sum, cut up for several cores."""
-        edges = np.linspace(*np.asarray(self.span), count + 1).astype(np.int32)
+        start, stop = np.asarray(self.span)
+        edges = np.linspace(start, stop, count + 1).astype(np.int32)
         weights = np.eye(count, 1) * np.asarray(self.prior_weight)
         return [self._replace(span=edges[i : i + 2], prior_weight=weights[i]) for i in range(count)]
 
@@ -42,15 +43,14 @@ class Shape:
     length: int
 
     @classmethod
-    def for_rows(cls, count: int, filler: Chunk, wide: bool, model: Hashable) -> "Shape":
-        """Few shapes, since each is a program of its own."""
-        sizes = [value.size for value in filler.values()]
-        if count <= 90:
-            length = 8
-        elif wide:
-            length = 2 ** int(math.log2(max(8, min(count / 4, _WIDEST_BLOCK / sum(sizes)))))
-        else:
-            length = 512 if max(sizes) <= 16 else 128 if max(sizes) <= 64 else 32
+    def for_rows(
+        cls, count: int, total: int, filler: Chunk, wide: bool, model: Hashable
+    ) -> "Shape":
+        """For `count` of `total` rows. There are few shapes, since each is a program of its own."""
+        length = cached_length(total, filler)
+        if wide:
+            most = min(count / 4, _WIDEST_BLOCK / sum(value.size for value in filler.values()))
+            length = 2 ** int(math.log2(max(length, most)))
         blocks, used = math.ceil(count / length), _capacities_used(model, length)
         # Reuse a size that is compiled already, or else leave room for a quarter more rows.
         # Spare room costs memory only on a GPU.
@@ -80,6 +80,26 @@ class Shape:
         return Blocks(folded, weights, np.array([0, count], np.int32), np.array([float(has_prior)]))
 
 
+def cached_length(total: int, filler: Chunk) -> int:
+    """The rows in a block on a CPU. A GPU's block is a multiple of it."""
+    width = max(value.size for value in filler.values())
+    return 8 if total <= 90 else 512 if width <= 16 else 128 if width <= 64 else 32
+
+
+def over_rows(density: RowDensity, length: int | None) -> RowDensity:
+    """For a block, from a density of one row or of `length` rows along the last axis."""
+    if length is None:
+        return jax.vmap(density, in_axes=(None, -1))
+
+    def of_block(params: Any, columns: Any) -> jax.Array:
+        if jax.tree.leaves(columns)[0].shape[-1] == length:
+            return density(params, columns)
+        parts = jax.tree.map(lambda c: c.reshape(*c.shape[:-1], -1, length), columns)
+        return jax.vmap(density, in_axes=(None, -2))(params, parts).ravel()
+
+    return of_block
+
+
 def sum_and_gradient(row_density: RowDensity, params: Any, blocks: Blocks) -> tuple[jax.Array, Any]:
     """Differentiating inside the loop keeps every intermediate value in the cache."""
     of_block = jax.value_and_grad(partial(_block_sum, row_density))
@@ -94,7 +114,7 @@ def sums(row_density: RowDensity, many_params: Any, blocks: Blocks) -> jax.Array
 
 
 def _block_sum(row_density: RowDensity, params: Any, columns: Any, weights: jax.Array) -> jax.Array:
-    return (jax.vmap(row_density, in_axes=(None, -1))(params, columns) * weights).sum()
+    return (row_density(params, columns) * weights).sum()
 
 
 def _add_up(of_block: Callable[[Any, jax.Array], Any], blocks: Blocks, like: Any) -> Any:

@@ -37,7 +37,7 @@ class Diagnostics:
     def mixes_slowly(self, chains: int, draws: int) -> bool:
         """Allowing for a run so short that it misses the usual limits however well it mixes."""
         ess = self._least_ess
-        return self.max_rhat > max(MOST_RHAT, 1 + 10 / draws) or ess < min(
+        return self.max_rhat > max(MOST_RHAT, 1 + 5 / draws) or ess < min(
             LEAST_ESS, chains * draws / 10
         )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxbayes.engine.blocks import Blocks, sum_and_gradient, sums
+from jaxbayes.engine.blocks import Blocks, over_rows, sum_and_gradient, sums
 from jaxbayes.engine.layout import Layout
 from jaxbayes.engine.tracing import Traced
 
@@ -17,9 +17,12 @@ class Model:
     layout: Layout
     density: Traced
     row_density: Traced | None = None
+    precompute: Traced | None = None
+    rows_at_once: int | None = None  # for a row density that is vectorised already
 
     def work(self, rows: int) -> float:
-        return self.density.work + (rows * self.row_density.work if self.row_density else 0)
+        each = self.row_density.work / (self.rows_at_once or 1) if self.row_density else 0
+        return self.density.work + rows * each
 
     def value_and_gradient(
         self, position: jax.Array, data: Any, blocks: Blocks | None
@@ -36,11 +39,12 @@ class Model:
         values, params = jax.vmap(self._outside_rows, (0, None))(positions, data)
         return blocks.prior_weight[0] * values + sums(self._of_row(data), params, blocks)
 
-    def _outside_rows(self, position: jax.Array, data: Any) -> tuple[jax.Array, dict[str, Any]]:
+    def _outside_rows(self, position: jax.Array, data: Any) -> tuple[jax.Array, Any]:
         params, log_jacobian = self.layout.unpack(position)
-        return self.density(params, data) + log_jacobian, params
+        for_rows = params if self.precompute is None else self.precompute(params, data)
+        return self.density(params, data) + log_jacobian, for_rows
 
     def _of_row(self, data: Any) -> Any:
         row_density = self.row_density
         assert row_density is not None
-        return lambda params, row: row_density(params, row, data)
+        return over_rows(lambda params, row: row_density(params, row, data), self.rows_at_once)

@@ -82,7 +82,8 @@ class Run:
             return Target(model, data, supply, placement, self._chains, journal)
 
         def owner() -> list[Any]:
-            traces = [trace and trace.fingerprint for trace in (model.density, model.row_density)]
+            functions = model.density, model.row_density, model.precompute
+            traces = [trace and trace.fingerprint for trace in functions]
             return [model.layout, traces, *jax.tree.leaves(data), rows and rows.checksums]
 
         # Searches overflow as a matter of course, and treat that as leaving the support.

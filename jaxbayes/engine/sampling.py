@@ -4,16 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxbayes.checks import one_of
 from jaxbayes.engine.arrays import as_data
+from jaxbayes.engine.blocks import cached_length
 from jaxbayes.engine.devices import clear_failures
 from jaxbayes.engine.memory import memory_limit
 from jaxbayes.engine.model import Model
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.rows import WEIGHT, Rows
 from jaxbayes.engine.run import Derived, Labels, Params, Run
-from jaxbayes.engine.tracing import trace_density
+from jaxbayes.engine.tracing import trace_arrays, trace_density
 from jaxbayes.files import PathLike
 
 
@@ -58,8 +60,10 @@ def sample_rows(
     init: Params | Sequence[Params],
     *,
     log_prior: Callable[..., Any] | None = None,
+    precompute: Callable[..., Any] | None = None,
     data: Any = None,
     weights: Any = None,
+    vectorised: bool = False,
     bounds: Mapping[str, Any] | None = None,
     derived: Derived | None = None,
     labels: Labels | None = None,
@@ -79,8 +83,12 @@ def sample_rows(
         rows: a dict of arrays whose first axis is the row, or a data frame. For more rows than
             memory holds, a function that returns an iterator of those.
         log_prior: flat if left out.
+        precompute: `precompute(params[, data])` is worked out once for all rows, which then get
+            it in place of `params`.
         data: arrays that all rows share.
         weights: how many times each row counts.
+        vectorised: `row_logdensity` takes a block of rows itself, along the last axis of each
+            column, and returns a number for each.
         sampler: "auto" takes corrected draws where they suit, which is far quicker. Or "nuts".
         memory: the GiB that rows from an iterator may take. By default, half of what is free.
 
@@ -92,9 +100,20 @@ def sample_rows(
         data, limit = as_data(data), memory_limit(memory)
         rows = Rows(rows, weights, limit)
         row = {name: value for name, value in rows.filler.items() if name is not WEIGHT}
+        length = cached_length(rows.total, rows.filler) if vectorised else None
+        if length:
+            row = {
+                name: np.repeat(value[..., None], length, axis=-1) for name, value in row.items()
+            }
+        shared = None
+        if precompute is not None:
+            shared = trace_arrays("precompute", precompute, run.params, data)
+        for_rows = shared.outputs if shared else run.params
         model = Model(
             run.layout,
             trace_density("log_prior", log_prior or (lambda *_: 0.0), run.params, data=data),
-            trace_density("row_logdensity", row_logdensity, run.params, row, data=data),
+            trace_density("row_logdensity", row_logdensity, for_rows, row, data=data, count=length),
+            shared,
+            length,
         )
         return run.sample(model, data, rows, sampler, limit)

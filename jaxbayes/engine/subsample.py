@@ -19,11 +19,14 @@ class Subsample:
     columns: dict[Any, np.ndarray]
 
     @classmethod
-    def of(cls, columns: dict[Any, np.ndarray], size: int, rows_before: int) -> "Subsample":
+    def of(
+        cls, columns: dict[Any, np.ndarray], size: int, rows_before: int | None = None
+    ) -> "Subsample":
+        """`rows_before` counts this process's earlier chunks. None is for rows that all hold."""
         count = len(next(iter(columns.values())))
-        rng = np.random.default_rng([rows_before, cluster.rank()])
+        rng = np.random.default_rng(0 if rows_before is None else [rows_before, cluster.rank()])
         # A larger key than this cannot end among the smallest, so it need not be drawn.
-        largest = min(1.0, _MARGIN * (size + 100) / max(1, rows_before + count))
+        largest = min(1.0, _MARGIN * (size + 100) / max(1, (rows_before or 0) + count))
         gaps = rng.geometric(largest, int(count * largest + 6 * (count * largest) ** 0.5) + 10)
         rows = gaps.cumsum() - 1
         rows = rows[rows < count]

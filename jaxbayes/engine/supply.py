@@ -33,7 +33,7 @@ class Supply:
         piece_bytes = min(_PIECE_BYTES * (16 if placement.wide else 1), memory / 4)
         piece = max(1, int(piece_bytes / rows.row_bytes))
         at_once = min(most, piece) if self.streamed else most
-        self._shape = Shape.for_rows(at_once, rows.filler, placement.wide, model)
+        self._shape = Shape.for_rows(at_once, rows.total, rows.filler, placement.wide, model)
         length = self._shape.length
         at_once, piece = (length * math.ceil(count / length) for count in (at_once, piece))
         # One device's load is folded piece by piece, so that it is never in memory twice.

@@ -41,7 +41,9 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
     return Traced(digest.digest(), jaxpr, _work(jaxpr), outputs)
 
 
-def trace_density(name: str, function: Callable[..., Any], *arguments: Any, data: Any) -> Traced:
+def trace_density(
+    name: str, function: Callable[..., Any], *arguments: Any, data: Any, count: int | None = None
+) -> Traced:
     """Trace `function(*arguments[, data])`. The result always takes `data`, even if None."""
     require_function(name, function)
 
@@ -49,6 +51,10 @@ def trace_density(name: str, function: Callable[..., Any], *arguments: Any, data
         value = function(*arguments) if data is None else function(*arguments, data)
         if value is None or isinstance(value, tuple | list | dict):
             raise InputError(f"{name} returned {type(value).__name__}. Return one number.")
+        if count is not None:
+            if jnp.shape(value) != (count,):
+                raise InputError(f"{name} is vectorised. Return one number for each row.")
+            return jnp.asarray(value, dtype=float)
         if jnp.size(value) != 1:
             raise InputError(
                 f"{name} returned an array of shape {jnp.shape(value)}. "
@@ -57,6 +63,17 @@ def trace_density(name: str, function: Callable[..., Any], *arguments: Any, data
         return jnp.asarray(value, dtype=float).reshape(())
 
     return trace(scalar, arguments, data)
+
+
+def trace_arrays(name: str, function: Callable[..., Any], params: Any, data: Any) -> Traced:
+    """As `trace_density`, for a function of the parameters that returns arrays in any nesting."""
+    require_function(name, function)
+
+    def arrays(params: Any, data: Any) -> Any:
+        found = function(params) if data is None else function(params, data)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype=float), found)
+
+    return trace(arrays, params, data)
 
 
 def require_function(name: str, function: Any) -> None:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from jaxbayes.engagement.integral import Line, solve, standard_form
+from jaxbayes.engagement.design import Variant
+from jaxbayes.engagement.integral import solve, standard_form
 from jaxbayes.engagement.noise import read_noise
+from jaxbayes.engagement.parameters import Line
 from jaxbayes.engagement.preparation import prepare
 from jaxbayes.engagement.users import Users
 from jaxbayes.readers.sources import open_source
@@ -12,7 +14,9 @@ from jaxbayes.readers.sources import open_source
 def prepared(data, columns=None, group=None, noise="auto", transform="auto", **known):
     source = open_source(data)
     stated = read_noise(source.head, noise, known.get("errors"), known.get("error_corr"))
-    return prepare(source, columns, {"id": None, "group": group}, None, stated, transform), stated
+    return prepare(
+        source, columns, {"id": None, "group": group}, None, stated, transform, Variant()
+    ), stated
 
 
 def stand_ins(found):

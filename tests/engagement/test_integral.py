@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from jaxbayes.engagement.integral import Line, solve, standard_form
-from jaxbayes.engagement.likelihood import log_integral
+from jaxbayes.engagement.integral import solve, standard_form
+from jaxbayes.engagement.likelihood import _integrate
+from jaxbayes.engagement.parameters import Line
 from tests.engagement.twins import dense_row
 
 
@@ -63,8 +64,8 @@ def test_the_derivative_rule_matches_the_dense_formulas(first_noise, pivot, x64)
     inverse = np.linalg.inv(np.diag(noise) + np.outer(slope, slope))
     by_covariance = (np.outer(inverse @ residual, inverse @ residual) - inverse) / 2
     expected = -inverse @ residual, 2 * by_covariance @ slope, by_covariance.diagonal()
-    gradient = jax.jit(jax.grad(log_integral, (0, 1, 2)), static_argnums=3)
-    np.testing.assert_allclose(gradient(residual, slope, noise, pivot), expected, rtol=1e-10)
+    gradient = jax.jit(jax.grad(lambda *form: _integrate(*form, pivot).log_density, (0, 1, 2)))
+    np.testing.assert_allclose(gradient(residual, slope, noise), expected, rtol=1e-10)
 
 
 def test_very_precise_rows_lose_no_digits():

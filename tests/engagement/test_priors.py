@@ -5,8 +5,8 @@ from scipy import stats
 
 import jaxbayes as jb
 from jaxbayes.engagement.anchoring import to_reported
-from jaxbayes.engagement.integral import Line
-from jaxbayes.engagement.likelihood import group_terms
+from jaxbayes.engagement.parameters import Line
+from jaxbayes.engagement.parts.groups import largest_first
 from jaxbayes.engagement.priors import choose_priors
 from tests.engagement.preparing import prepared
 from tests.monte_carlo import assert_recovers
@@ -35,10 +35,9 @@ def test_replaced_priors_hold_in_reported_units(real, positive, real_twin, posit
         return dict(zip(NAMES, np.split(point, [3, 6, 9, 10]), strict=True))
 
     def reported(point):
-        p = unpack(point[None, None].T)
-        p = {name: value.T for name, value in p.items()}
-        line = Line(p["centre"], p["loading"], p["scatter"] ** 2, *group_terms(p))
-        draws = to_reported(line, design.origin, design.unit, np.full(2, 0.5), 0, 0)
+        p = unpack(point[:, None])
+        line = Line(p["centre"], p["loading"], p["scatter"] ** 2, *largest_first(p))
+        draws = to_reported(line, design, np.full(2, 0.5), 0, 0)
         draws = {name: value.ravel() for name, value in draws.items()}
         parts = draws["slope"][1:], draws["intercept"][1:], draws["mu"]
         return np.concatenate([*parts, draws["noise_sd"], draws["sigma"]])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxbayes as jb
-from jaxbayes.engagement import scores as scoring
+from jaxbayes.engagement import row_posterior
 from tests.engagement.twins import dense_score
 from tests.monte_carlo import LIMIT, assert_share
 
@@ -76,7 +76,7 @@ def test_rows_with_their_own_errors_compiled_or_not(monkeypatch):
         mean, sd, error = dense_score(fit, np.array([x, y]), known)
         assert abs(scores["score"][index] - mean) < LIMIT * error
         assert scores["sd"][index] == pytest.approx(sd, rel=0.12)
-    monkeypatch.setattr(scoring, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(row_posterior, "_WORTH_COMPILING", 0)
     pd.testing.assert_frame_equal(fit.score(users), scores, atol=1e-12)
     with pytest.raises(jb.InputError, match="no column 'rho'"):
         fit.score(users.drop(columns="rho"))

@@ -75,7 +75,7 @@ def test_damage_anywhere_is_refused_or_harmless(saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "Upgrade jaxbayes"), ({"columns": ["a"]}, "parts do not agree")],
+    [({"version": 99}, "Upgrade jaxbayes"), ({"columns": ["a"]}, "parts do not agree")],
 )
 def test_a_header_that_cannot_be_followed(saved, tmp_path, change, message):
     with zipfile.ZipFile(saved[2]) as old, zipfile.ZipFile(tmp_path / "new.fit", "w") as new:

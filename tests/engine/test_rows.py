@@ -8,7 +8,7 @@ import pytest
 from jax.scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engine.blocks import Shape, sum_and_gradient
+from jaxbayes.engine.blocks import Shape, over_rows, sum_and_gradient
 from jaxbayes.engine.devices import place
 from jaxbayes.engine.rows import WEIGHT
 from tests.monte_carlo import assert_moments
@@ -18,13 +18,19 @@ def quadratic(params, row):
     return ((params["w"] @ row["r"]) ** 2).sum()
 
 
-blocked = place("auto", large=True).local[0].on_demand(lambda *a: sum_and_gradient(quadratic, *a))
+blocked = (
+    place("auto", large=True)
+    .local[0]
+    .on_demand(lambda *a: sum_and_gradient(over_rows(quadratic, None), *a))
+)
 
 
 def to_blocks(r, weights, wide=False):
     rows = {"r": r, WEIGHT: weights}
     filler = {name: column[0] for name, column in rows.items()}
-    return Shape.for_rows(len(r), filler, wide, quadratic).fold([rows], filler, has_prior=True)
+    return Shape.for_rows(len(r), len(r), filler, wide, quadratic).fold(
+        [rows], filler, has_prior=True
+    )
 
 
 # The last two sizes are where jax 0.10.2 went wrong.

@@ -1,0 +1,136 @@
+"""`jaxbayes engagement fit`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxbayes.checks import interval_level
+from jaxbayes.cli.engagement_output import fit_as_json, fit_as_text
+from jaxbayes.cli.options import (
+    AsJson,
+    Data,
+    Device,
+    Level,
+    Scores,
+    Seed,
+    parse_json,
+    split_list,
+    split_pairs,
+    text_option,
+)
+from jaxbayes.cli.printing import leave_output_to_first_process, print_json
+from jaxbayes.files import check_outputs
+
+
+def fit(
+    data: Data,
+    columns: Annotated[
+        str | None, text_option("The signals. Default: all numbers.", "A,B,C")
+    ] = None,
+    id: Annotated[str | None, text_option("Written beside the scores.")] = None,
+    group: Annotated[str | None, text_option("Labels of the groups to compare.")] = None,
+    outcome: Annotated[str | None, text_option("Never used as a signal.")] = None,
+    anchor: Annotated[str | None, text_option("Gives engagement its units and direction.")] = None,
+    errors: Annotated[list[str] | None, text_option("Known sds.", "x=x_err,y=0.2")] = None,
+    error_corr: Annotated[list[str] | None, text_option("Their correlations.", "x:y=corxy")] = None,
+    noise: Annotated[
+        str,
+        text_option(
+            "auto, diagonal, equal, none, the columns with scatter, or a JSON matrix.", "KIND"
+        ),
+    ] = "auto",
+    transform: Annotated[str, text_option("auto, none, rank or log1p.", "KIND")] = "auto",
+    curve: Annotated[str, text_option("line or piecewise.", "KIND")] = "line",
+    knots: Annotated[int | None, text_option("Of a piecewise curve. Default: 5.", "N")] = None,
+    outliers: Annotated[bool, typer.Option("--outliers", help="Allow for wild rows.")] = False,
+    upper_limits: Annotated[
+        list[str] | None, text_option("A flag, or the limit.", "y=is_limit")
+    ] = None,
+    lower_limits: Annotated[list[str] | None, text_option("Likewise.", "y=100")] = None,
+    components: Annotated[int, text_option("Normals that make up the population.", "N")] = 1,
+    shared_noise: Annotated[
+        list[str] | None, text_option("One block; may be repeated.", "A,B")
+    ] = None,
+    covariates: Annotated[str | None, text_option("Shift the expected engagement.", "A,B")] = None,
+    priors: Annotated[str | None, text_option('Like {"slope": "normal(0, 2)"}.', "JSON")] = None,
+    sampler: Annotated[str, text_option("auto or nuts.", "KIND")] = "auto",
+    chains: int = 4,
+    draws: Annotated[int, typer.Option(help="For each chain.")] = 1000,
+    scores: Scores = None,
+    save: Annotated[Path | None, typer.Option(help="Write the fit to this file.")] = None,
+    level: Level = 0.95,
+    seed: Seed = 0,
+    device: Device = "auto",
+    memory: Annotated[
+        float | None, text_option("What rows may take. Default: half of what is free.", "GIB")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Resume from this file if killed.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a table with one row for each user."""
+    check_outputs([data], save, checkpoint, table=scores)
+    interval_level(level)
+    correlations = split_pairs("--error-corr", error_corr, "x:y=corxy") or {}
+    options: dict[str, Any] = {
+        "columns": None if columns is None else split_list(columns),
+        "errors": split_pairs("--errors", errors, "x=x_err,y=0.2"),
+        "error_corr": {tuple(pair.split(":")): value for pair, value in correlations.items()},
+        "noise": _noise(noise),
+        "upper_limits": split_pairs("--upper-limits", upper_limits, "y=is_limit"),
+        "lower_limits": split_pairs("--lower-limits", lower_limits, "y=100"),
+        "shared_noise": [split_list(block) for block in shared_noise or ()],
+        "covariates": split_list(covariates or ""),
+        "priors": priors and parse_json("--priors", priors, '{"slope": "normal(0, 2)"}'),
+    }
+    from jaxbayes import engagement
+    from jaxbayes.engine import cluster
+    from jaxbayes.readers.sources import open_source
+
+    source = open_source(data, share=(cluster.rank(), cluster.size()))
+    result = engagement.fit(
+        source,
+        id=id,
+        group=group,
+        outcome=outcome,
+        anchor=anchor,
+        transform=transform,
+        curve=curve,
+        knots=knots,
+        outliers=outliers,
+        components=components,
+        sampler=sampler,
+        chains=chains,
+        draws=draws,
+        seed=seed,
+        device=device,
+        memory=memory,
+        checkpoint=checkpoint,
+        **options,
+    )
+    leave_output_to_first_process()
+    # Half a run is shown, but must not take the place of a finished one's files.
+    interrupted = result.diagnostics.interrupted
+    if save and not interrupted:
+        result.save(save)
+        print(f"Saved the fit to {save}.", file=sys.stderr)
+    if scores and not interrupted:
+        count = result.write_scores(source, scores, level=level, device=device)
+        print(f"Wrote {count:,} scores to {scores}.", file=sys.stderr)
+    if as_json:
+        print_json(fit_as_json(result, level))
+    else:
+        print(fit_as_text(result, level))
+    if interrupted:
+        print("Interrupted: no file was written.", file=sys.stderr)
+        raise typer.Exit(130)
+
+
+def _noise(text: str) -> Any:
+    if text.lstrip().startswith("["):
+        return parse_json("--noise", text, "[[0.04, 0], [0, 0.25]]")
+    names = split_list(text)
+    return names[0] if len(names) == 1 else names

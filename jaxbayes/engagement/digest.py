@@ -1,0 +1,73 @@
+"""The users once their Design is known, reduced to what a fit needs before it samples."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbayes.engagement.checking import CHECKED_USERS
+from jaxbayes.engagement.reading import needs_pivot, read_users
+from jaxbayes.engagement.statistics import StandIns, compress
+from jaxbayes.engagement.survey import Passes, merged_stand_ins, numbered
+from jaxbayes.engagement.users import Users
+from jaxbayes.engine.subsample import Subsample
+from jaxbayes.errors import InputError
+from jaxbayes.readers.table import Table
+
+
+class Digest(NamedTuple):
+    stand_ins: StandIns | None
+    counts: np.ndarray
+    pivot: bool
+    sample: Users
+
+
+_Part = tuple[StandIns | None, np.ndarray, bool, Subsample]
+
+
+def take_digest(
+    passes: Passes, surveyed: Users, scattered: np.ndarray, points: StandIns | None
+) -> Digest:
+    """The stand-ins of the survey serve if there are any. If not, it takes another pass."""
+    design = surveyed.design
+    groups, size = max(1, len(design.groups)), len(design.columns)
+    origin = np.append(design.origin, np.zeros(len(design.covariates.terms)))
+
+    def of_chunk(item: tuple[int, Table]) -> _Part:
+        before, table = item
+        users = read_users(table, design, None if passes.shared_out else surveyed)
+        found = compress([*users.values, *users.covariates], users.group, origin)
+        sample = Subsample.of(users.arrays(), CHECKED_USERS, before if passes.shared_out else None)
+        return found, found.counts(groups, size), needs_pivot(table, users, scattered), sample
+
+    def merged(parts: list[_Part]) -> _Part:
+        found, counts, pivots, samples = zip(*parts, strict=True)
+        total = np.sum(counts, axis=0)
+        return merged_stand_ins([*found]), total, any(pivots), Subsample.merged([*samples])
+
+    if points is not None:
+        try:
+            pivot = needs_pivot(passes.source.head, Users.standing_in(design, points), scattered)
+        except InputError:
+            pass  # the pass finds the row at fault
+        else:
+            sample = Users.from_arrays(
+                design, Subsample.of(surveyed.arrays(), CHECKED_USERS).columns
+            )
+            return Digest(points, points.counts(groups, size), pivot, sample)
+    chunks = numbered(passes.source.chunks(design.inputs))
+    points, counts, pivot, drawn = passes.fold_items(chunks, of_chunk, merged)
+    sample = Users.from_arrays(design, drawn.columns)
+    if design.variant.covariates:
+        in_group = np.zeros(len(sample), int) if sample.group is None else sample.group
+        terms, in_group, weights = points or (
+            np.array([*sample.values, *sample.covariates]),
+            in_group,
+            np.ones(len(sample)),
+        )
+        weights = weights * ~np.isnan(terms[:size]).all(axis=0)
+        measured = design.covariates.measured(
+            terms[size:], in_group, weights, groups, design.pooled
+        )
+        sample = replace(sample, design=replace(design, covariates=measured))
+    return Digest(points, counts, pivot, sample)

@@ -1,0 +1,80 @@
+"""The model's parameters, for standardised columns.
+
+Each array has its own axes first. Any further ones, such as the draw and the row, broadcast.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Curve(NamedTuple):
+    """Straight between the knots, and on past the first and the last."""
+
+    knots: Any
+    heights: Any  # (column, knot)
+
+
+class Mixture(NamedTuple):
+    """Normal components that together have mean 0 and sd 1."""
+
+    log_weight: Any
+    offset: Any
+    width: Any
+
+
+class Background(NamedTuple):
+    """Where outliers come from, by column."""
+
+    share: Any
+    centre: Any
+    width: Any
+
+
+class Line(NamedTuple):
+    """A user is at `centre + loading theta`, and theta has mean `shift` and sd `spread`."""
+
+    centre: Any
+    loading: Any
+    scatter_variance: Any
+    shift: Any = None  # by group, until a row's own is picked; None stands for 0
+    spread: Any = None
+    effect: Any = None  # of each covariate on the shift
+    shared: Any = None  # (linked, linked): the covariances of the scatter
+    curve: Curve | None = None  # which then takes the place of the line nearest to it
+    mixture: Mixture | None = None
+    background: Background | None = None
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether a row is one multivariate normal."""
+        return self.curve is None and self.mixture is None and self.background is None
+
+
+def mapped(function: Callable[[Any], Any], parameters: Any) -> Any:
+    """The same parameters, with `function` applied to each array."""
+    if isinstance(parameters, tuple):
+        return type(parameters)(*(mapped(function, part) for part in parameters))
+    return None if parameters is None else function(parameters)
+
+
+def along_first_axis(vector: Any, like: Any) -> Any:
+    return vector.reshape((-1,) + (1,) * (np.ndim(like) - 1))
+
+
+def rescaled(line: Line, mean: np.ndarray, sd: np.ndarray) -> Line:
+    """Draws of the same model for (theta - mean) / sd. A negative sd turns it round."""
+    curve, mixture = line.curve, line.mixture
+    if curve is not None:
+        moved = (curve.knots - mean) / sd, curve.heights
+        curve = Curve(*(np.where(sd < 0, part[..., ::-1, :], part) for part in moved))
+    return line._replace(
+        centre=line.centre + line.loading * mean,
+        loading=line.loading * sd,
+        shift=(line.shift - mean) / sd,
+        spread=line.spread / np.abs(sd),
+        effect=None if line.effect is None else line.effect / sd,
+        curve=curve,
+        mixture=mixture and mixture._replace(offset=mixture.offset * np.sign(sd)),
+    )
