@@ -1,0 +1,45 @@
+"""What the readers of listening exports have in common: a song, and a time."""
+
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple
+
+from jaxbayes.errors import InputError
+from jaxbayes.readers.table import loosely
+
+
+class Song(NamedTuple):
+    artist: str  # the first, if there are several
+    title: str
+    uri: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """One song has several URIs, so its names identify it."""
+        return loosely(self.artist), loosely(self.title)
+
+
+class Playlist(NamedTuple):
+    name: str
+    items: list[tuple[Song, date | None]]  # each with the day it was added
+    skipped: list[str]  # the reason for each other row
+    changed: date | None = None
+
+
+def named_song(artist: Any, title: Any, uri: Any) -> Song | None:
+    """None if a name is missing, or is Spotify's placeholder."""
+    song = Song(*("" if text is None else str(text).strip() for text in (artist, title, uri)))
+    return song if song.title and song.artist not in ("", "Unknown Artist") else None
+
+
+def utc_time(text: Any, place: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip())
+        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    except (AttributeError, ValueError, OverflowError):
+        raise InputError(
+            f"{place} is not a date like 2024-03-31 or 2024-03-31T18:05:00Z. Write it that way."
+        ) from None
+
+
+def utc_day(text: Any, place: str) -> date | None:
+    return None if text in (None, "") else utc_time(text, place).date()
