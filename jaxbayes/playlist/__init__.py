@@ -5,6 +5,7 @@ Only the simulations import JAX, and only when they run.
 
 from jaxbayes.playlist.distribution import Discrete
 from jaxbayes.playlist.forecasting import Forecast, forecast
+from jaxbayes.playlist.from_exports import Status, status
 from jaxbayes.playlist.heard import distinct_heard, heard_once, repeats
 from jaxbayes.playlist.heard_in_log import heard_so_far
 from jaxbayes.playlist.remaining import BadLeft, bad_left
@@ -23,6 +24,7 @@ __all__ = [
     "Forecast",
     "Simulation",
     "SpreadArtists",
+    "Status",
     "StopRule",
     "Weighted",
     "bad_left",
@@ -36,5 +38,6 @@ __all__ = [
     "running_share",
     "should_stop",
     "simulate",
+    "status",
     "sweep",
 ]

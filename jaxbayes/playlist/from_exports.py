@@ -1,0 +1,203 @@
+"""`status`: the three questions, answered from a listener's export files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from numbers import Real
+from typing import TYPE_CHECKING
+
+from jaxbayes.errors import InputError
+from jaxbayes.files import PathLike
+from jaxbayes.playlist.limits import beta_prior
+from jaxbayes.playlist.matching import Entries, Entry, as_log
+from jaxbayes.playlist.remaining import BadLeft
+from jaxbayes.playlist.stopping import Decision, should_stop
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BRIEF_SECONDS = 30  # from which Spotify counts a stream
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Status:
+    name: str
+    songs: int  # different songs, with those removed
+    heard: int  # with those heard and then removed
+    unheard: int  # among those still in the playlist
+    removed: int | None  # None without a snapshot, as is `added`
+    added: int | None
+    plays: int  # of songs, in the whole history
+    playlist_plays: int  # those that count
+    skipped: dict[str, dict[str, int]]  # for each input, its rows by reason
+    notes: list[str]
+    decision: Decision | None  # None where the files say nothing about bad songs
+    unheard_songs: "pd.DataFrame"  # artist, title, uri
+
+    @property
+    def bad_left(self) -> BadLeft | None:
+        return None if self.decision is None else self.decision.bad_left
+
+    def write_unheard(self, path: PathLike) -> None:
+        """Write `unheard_songs` as CSV, TSV or Parquet."""
+        from jaxbayes.report.tables import write_table
+
+        write_table(self.unheard_songs, path)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.name!r}: you have heard {self.heard:,} of {self.songs:,} songs, in "
+            f"{self.playlist_plays:,} of the history's {self.plays:,} plays. "
+            f"Not yet heard: {self.unheard:,}."
+        ]
+        if self.removed is not None:
+            lines.append(f"Since the snapshot: {self.removed:,} removed, {self.added:,} added.")
+        if self.decision is not None:
+            lines.append(str(self.decision))
+        lines += self.notes
+        for source, reasons in self.skipped.items():
+            if counts := ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()):
+                lines.append(f"Rows skipped in the {source}: {counts}.")
+        return "\n".join(lines)
+
+
+def status(
+    *,
+    history: PathLike,
+    playlist: PathLike,
+    name: str | None = None,
+    original: PathLike | None = None,
+    since: str | date | None = None,
+    min_seconds: float = 0,
+    at_most: int = 0,
+    share: float | None = None,
+    confidence: float = 0.95,
+    prior: tuple[float, float] = (1, 1),
+    removal: float | str = 1.0,
+    plays_per_day: int | None = None,
+    seed: int = 0,
+) -> Status:
+    """How many songs have I heard, how many bad ones remain, and can I stop?
+
+    Args:
+        history: Spotify's extended history or account data, as a zip, a folder or a file.
+        playlist: Playlist1.json, a zip or folder that holds it, or an Exportify CSV.
+        name: which playlist, where there are several.
+        original: the playlist before any removal. Without it, only the songs heard are known.
+        since: the day when curating began. Earlier plays do not count.
+        min_seconds: shorter plays do not count.
+
+    The other arguments are those of `should_stop`.
+    """
+    import pandas as pd
+
+    from jaxbayes.readers.listening_history import read_history
+    from jaxbayes.readers.playlists import read_playlist
+    from jaxbayes.readers.songs import Song, utc_day
+
+    if not (isinstance(min_seconds, Real) and float(min_seconds) >= 0):
+        raise InputError(f"min_seconds is {min_seconds!r}. Give a number of at least 0.")
+    rule = at_most, share, confidence, beta_prior(prior), removal, plays_per_day
+    if original is None and rule != (0, None, 0.95, (1, 1), 1, None):
+        raise InputError(
+            "The options about bad songs and stopping need removals, which only an earlier "
+            "snapshot of the playlist shows. Give it as original, or leave those options out."
+        )
+    start = date.min if since is None else utc_day(str(since), f"since, {since!r},") or date.min
+    now = read_playlist("playlist", playlist, name)
+    before = None if original is None else read_playlist("original", original, name, now.name)
+    matched = Entries(now, before)
+    entries = matched.all
+    if before and not any(entry.now and entry.before for entry in entries):
+        raise InputError(
+            f"{playlist} and {original} have no song in common. "
+            "Give an earlier snapshot of the same playlist as original."
+        )
+    plays, unread = read_history(history)
+    skipped = {"history": dict(unread + matched.hand_out(plays, start, min_seconds))}
+    for source, read in ("playlist", now), ("original", before):
+        if read:
+            repeats = len(read.items) - len({song.key for song, _ in read.items})
+            skipped[source] = dict(Counter(read.skipped) + Counter(duplicate=repeats))
+
+    songs, log = as_log(entries)
+    decision = None
+    if before and log:
+        decision = should_stop(
+            songs,
+            log,
+            at_most=at_most,
+            share=share,
+            confidence=confidence,
+            prior=prior,
+            removal=removal,
+            plays_per_day=plays_per_day,
+            seed=seed,
+        )
+    notes = [*_removal_notes(entries, before.changed)] if before else [_NO_SNAPSHOT]
+    if decision is not None and decision.bad_left.log.spared and since is None:
+        notes.append(_NO_START)
+    unheard = [entry.song for entry in entries if entry.now and not entry.plays]
+    return Status(
+        name=now.name,
+        songs=len(entries),
+        heard=sum(bool(entry.plays) for entry in entries),
+        unheard=len(unheard),
+        removed=sum(not entry.now for entry in entries) if before else None,
+        added=sum(not entry.before for entry in entries) if before else None,
+        plays=len(plays),
+        playlist_plays=sum(len(entry.plays) for entry in entries),
+        skipped=skipped,
+        notes=[*notes, *_brief_note(entries, min_seconds)],
+        decision=decision,
+        unheard_songs=pd.DataFrame(unheard, columns=Song._fields, dtype="string"),
+    )
+
+
+_NO_SNAPSHOT = (
+    "Bad songs left, and whether you can stop, are unknown: no export records a removal. "
+    "Give an earlier snapshot of the playlist as original, or keep this one for next time."
+)
+_NO_START = (
+    "Earlier plays of a removed song are taken as chances that you let pass, which raises the "
+    "estimate. If you were not yet curating then, give the day you began as since."
+)
+
+
+def _removal_notes(entries: list[Entry], changed: date | None) -> Iterator[str]:
+    sample = [entry for entry in entries if entry.before and entry.plays]
+    if not sample:
+        yield (
+            "Bad songs left, and whether you can stop, are unknown: no song of the snapshot has a "
+            "play that counts. Check that the history covers the days since."
+        )
+    elif all(entry.now for entry in entries):
+        yield (
+            "No song was removed, so every song heard is taken to be good. "
+            "Check that original is the earlier of the two files."
+        )
+    if unplayed := sum(not entry.now and not entry.plays for entry in entries):
+        yield (
+            f"Removed without a play that counts: {unplayed:,}. They are left out of the estimate. "
+            "If they did play, the history ends too early."
+        )
+    if survivors := sum(bool(entry.plays) and not entry.before for entry in entries):
+        yield (
+            f"Added since the snapshot, heard and kept: {survivors:,}. They are left out of the "
+            "estimate, since a song that was added and then removed leaves no trace."
+        )
+    if changed and (early := sum(entry.plays[0].end.date() < changed for entry in sample)):
+        yield (
+            f"Heard before the snapshot's last change, on {changed}: {early:,}. Removals from then "
+            f"cannot be seen, so the estimate may be too low. To be safe, give that day as since."
+        )
+
+
+def _brief_note(entries: list[Entry], min_seconds: float) -> Iterator[str]:
+    longest = (max(play.seconds for play in e.plays) for e in entries if e.now and e.plays)
+    if not min_seconds and (brief := sum(seconds < _BRIEF_SECONDS for seconds in longest)):
+        yield (
+            f"Counted as heard, but never played for {_BRIEF_SECONDS} seconds: {brief:,}. "
+            "To count them as unheard, set min_seconds (--min-seconds)."
+        )
