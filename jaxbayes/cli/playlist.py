@@ -1,13 +1,14 @@
-"""`jaxbayes playlist heard|remaining|stop`: the exact answers, which need no JAX."""
+"""`jaxbayes playlist heard|remaining|stop|status`: the exact answers, which need no JAX."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxbayes.cli import playlist_options as options
 from jaxbayes.cli import playlist_simulation
-from jaxbayes.cli.options import AsJson, Seed
-from jaxbayes.cli.printing import print_json
+from jaxbayes.cli.options import AsJson, Seed, check_outputs
+from jaxbayes.cli.printing import print_json, records, write_rows
 from jaxbayes.errors import InputError
 
 if TYPE_CHECKING:
@@ -102,6 +103,54 @@ def stop(
         print_json(decision_as_json(decision))
     else:
         print(decision)
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    history: options.History,
+    playlist: options.PlaylistFile,
+    name: options.Name = None,
+    original: options.Original = None,
+    since: options.Since = None,
+    min_seconds: options.MinSeconds = 0,
+    at_most: options.AtMost = None,
+    share: options.Share = None,
+    confidence: options.Confidence = None,
+    prior: options.Prior = "1,1",
+    removal: options.Removal = "1",
+    plays_per_day: options.PlaysPerDay = None,
+    output: Annotated[Path | None, typer.Option(help="Write the songs not yet heard here.")] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Answer all three questions from a Spotify export.
+
+    Bad songs left and when to stop need --original, since no export records a removal.
+    """
+    check_outputs([*filter(None, (history, playlist, original))], table=output)
+    from jaxbayes.playlist import from_exports
+
+    found = from_exports.status(
+        history=history,
+        playlist=playlist,
+        name=name,
+        original=original,
+        since=since,
+        min_seconds=min_seconds,
+        **options.rule_options(context.params),
+        **options.model_arguments(prior, removal),
+        plays_per_day=plays_per_day,
+        seed=seed,
+    )
+    if output:
+        write_rows(found.unheard_songs, output)
+    if as_json:
+        decision = None if found.decision is None else decision_as_json(found.decision)
+        unheard = records(found.unheard_songs)
+        print_json(vars(found) | {"decision": decision, "unheard_songs": unheard})
+    else:
+        print(found)
 
 
 app.command()(playlist_simulation.simulate)

@@ -33,6 +33,15 @@ Confidence = Annotated[
 ]
 CleanRun = Annotated[int | None, _option("Stop after this many clean plays instead.", "N")]
 
+History = Annotated[str, _option("Spotify's export: a zip, a folder or a JSON file.", "PATH")]
+PlaylistFile = Annotated[
+    str, _option("Playlist1.json, a zip or folder with it, or an Exportify CSV.", "PATH")
+]
+Name = Annotated[str | None, _option("Which playlist, where there are several.", "TEXT")]
+Original = Annotated[str | None, _option("An earlier snapshot, which shows the removals.", "PATH")]
+Since = Annotated[str | None, _option("The day when curating began.", "YYYY-MM-DD")]
+MinSeconds = Annotated[float, _option("Shorter plays do not count.", "SECONDS")]
+
 Runs = Annotated[int, _option("Listeners to simulate, for each setting.", "N")]
 Stop = Annotated[bool, typer.Option("--stop", help="Stop when sure. A goal implies this.")]
 Shuffle = Annotated[
@@ -79,8 +88,11 @@ def log_arguments(
         raise InputError("Give either --log FILE, or both --played and --bad.")
     if played is not None and bad is not None and not 0 <= bad <= played:
         raise InputError(f"--bad is {bad}, but must be from 0 to --played, which is {played}.")
+    return {"log": [(played, bad)] if log is None else log} | model_arguments(prior, removal)
+
+
+def model_arguments(prior: str, removal: str) -> dict[str, Any]:
     return {
-        "log": [(played, bad)] if log is None else log,
         "prior": tuple(numbers("--prior", prior)),
         "removal": removal if removal == "estimate" else one_number("--removal", removal),
     }
@@ -96,7 +108,7 @@ def one_number(option: str, text: str) -> float:
 def rule_options(given: dict[str, Any]) -> dict[str, Any]:
     """From all of a command's options, those of the stopping rule that were typed."""
     names = "at_most", "share", "confidence", "clean_run"
-    return {name: given[name] for name in names if given[name] is not None}
+    return {name: given[name] for name in names if given.get(name) is not None}
 
 
 def stop_rule(given: dict[str, Any]) -> dict[str, Any] | None:

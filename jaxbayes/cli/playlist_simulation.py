@@ -1,6 +1,5 @@
 """`jaxbayes playlist simulate|sweep`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ import typer
 
 from jaxbayes.cli import playlist_options as options
 from jaxbayes.cli.options import AsJson, Level, Seed, check_outputs
-from jaxbayes.cli.printing import print_json, records
+from jaxbayes.cli.printing import print_json, records, write_rows
 from jaxbayes.errors import InputError
 
 
@@ -71,7 +70,7 @@ def simulate(
         seed=seed,
     )
     if output:
-        _write(result.by_day, output)
+        write_rows(result.by_day, output)
     if as_json:
         summary = result.summary().to_dict("index")
         print_json({"runs": runs, "summary": summary, "by_day": records(result.by_day)})
@@ -126,15 +125,8 @@ def sweep(
         seed=seed,
     )
     if output:
-        _write(frame, output)
+        write_rows(frame, output)
     if as_json:
         print_json(records(frame))
     elif not output:
         print_csv(frame)
-
-
-def _write(frame: Any, path: Path) -> None:
-    from jaxbayes.report.tables import write_table
-
-    write_table(frame, path)
-    print(f"Wrote {len(frame):,} rows to {path}.", file=sys.stderr)

@@ -1,7 +1,9 @@
-"""Results as text or JSON on stdout."""
+"""Results as text or JSON on stdout, or as a file."""
 
 import json
 import math
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +12,13 @@ if TYPE_CHECKING:
 
 def print_json(result: Any) -> None:
     print(json.dumps(_plain(result), indent=2, default=str, allow_nan=False))
+
+
+def write_rows(frame: "pd.DataFrame", path: Path) -> None:
+    from jaxbayes.report.tables import write_table
+
+    write_table(frame, path)
+    print(f"Wrote {len(frame):,} rows to {path}.", file=sys.stderr)
 
 
 def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
