@@ -7,9 +7,10 @@ import typer
 
 from jaxbayes.cli import playlist_options as options
 from jaxbayes.cli import playlist_simulation
-from jaxbayes.cli.options import AsJson, Seed, check_outputs
+from jaxbayes.cli.options import AsJson, Seed
 from jaxbayes.cli.printing import print_json, records, write_rows
 from jaxbayes.errors import InputError
+from jaxbayes.files import check_outputs
 
 if TYPE_CHECKING:
     from jaxbayes.playlist import BadLeft, Decision, Discrete

@@ -74,6 +74,7 @@ class Design:
     unit: np.ndarray
     variant: Variant = field(default_factory=Variant)
     covariates: Covariates = field(default_factory=Covariates)
+    outcome: str | None = None
     pooled: bool = False  # whether the groups borrow from each other
 
     @property

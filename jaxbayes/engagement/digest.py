@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbayes.engagement.checking import CHECKED_USERS
-from jaxbayes.engagement.reading import needs_pivot, read_users
+from jaxbayes.engagement.reading import needs_pivot, read_users, with_outcome
 from jaxbayes.engagement.statistics import StandIns, compress
 from jaxbayes.engagement.survey import Passes, merged_stand_ins, numbered
 from jaxbayes.engagement.users import Users
@@ -37,7 +37,11 @@ def take_digest(
         before, table = item
         users = read_users(table, design, None if passes.shared_out else surveyed)
         found = compress([*users.values, *users.covariates], users.group, origin)
-        sample = Subsample.of(users.arrays(), CHECKED_USERS, before if passes.shared_out else None)
+        sample = Subsample.of(
+            with_outcome(users, table).arrays(),
+            CHECKED_USERS,
+            before if passes.shared_out else None,
+        )
         return found, found.counts(groups, size), needs_pivot(table, users, scattered), sample
 
     def merged(parts: list[_Part]) -> _Part:
@@ -55,7 +59,7 @@ def take_digest(
                 design, Subsample.of(surveyed.arrays(), CHECKED_USERS).columns
             )
             return Digest(points, points.counts(groups, size), pivot, sample)
-    chunks = numbered(passes.source.chunks(design.inputs))
+    chunks = numbered(passes.source.chunks([*design.inputs, *filter(None, [design.outcome])]))
     points, counts, pivot, drawn = passes.fold_items(chunks, of_chunk, merged)
     sample = Users.from_arrays(design, drawn.columns)
     if design.variant.covariates:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxbayes.checks import listed
+from jaxbayes.engagement.checking import check_users
 from jaxbayes.engagement.noise import read_noise
 from jaxbayes.engagement.notes import remarks
 from jaxbayes.engagement.preparation import prepare
@@ -121,7 +123,7 @@ def fit(
     )
     index = int((posterior["slope"] == 1).all(axis=(0, 1)).argmax())
     empty = prepared.rows - int(prepared.counts.sum())
-    return Fit(
+    result = Fit(
         design=design,
         posterior=posterior,
         anchor=design.columns[index],
@@ -129,4 +131,8 @@ def fit(
         means=prepared.means,
         set_aside=prepared.set_aside,
         remarks=remarks(design, stated, posterior, index, chosen=anchor is None, empty=empty),
-    ).with_check(prepared.sample, prepared.pivot)
+        sample=prepared.sample,
+    )
+    return replace(
+        result, checked=check_users(prepared.sample, result.scorer.central, prepared.pivot)
+    )

@@ -110,12 +110,17 @@ def prepare(
         unit=units,
         variant=variant,
         covariates=Covariates.of(head, variant.covariates, survey.labels),
+        outcome=found["outcome"],
         pooled=may_pool and len(groups) >= POOLED_FROM,
     )
     sample = Users(design, list(signals.values.values()), group)
     kept = [candidates.names.index(name) for name in names]
     points = None
-    if design.compresses and not (design.transforms or variant.covariates) and survey.stand_ins:
+    if (
+        design.compresses
+        and not (design.transforms or variant.covariates or design.outcome)
+        and survey.stand_ins
+    ):
         values, in_group, weights = survey.stand_ins
         values = values[kept] + (origin[kept] - design.origin)[:, None]
         points = StandIns.merged([StandIns(values, order[in_group], weights)])

@@ -1,5 +1,7 @@
 """Reading a table's users as a Design says, and refusing cells that cannot be used."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxbayes.engagement.design import Design
@@ -42,6 +44,12 @@ def read_users(
     limits = _read_limits(table, design, values)
     stated = _read_errors(table, design, values, limits) if design.known.sources else {}
     return Users(design, values, group, stated, design.covariates.read(table), limits)
+
+
+def with_outcome(users: Users, table: Table) -> Users:
+    name = users.design.outcome
+    usable = name is not None and table.has(name) and table.holds_numbers(name)
+    return replace(users, outcome=table.numbers(name)) if name and usable else users
 
 
 def _read_limits(table: Table, design: Design, values: list[np.ndarray]) -> dict[int, np.ndarray]:

@@ -20,6 +20,7 @@ from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.groups import index_of
 from jaxbayes.engagement.notes import design_notes
 from jaxbayes.engagement.predictions import curve_bands
+from jaxbayes.engagement.reading import with_outcome
 from jaxbayes.engagement.scorer import Scorer
 from jaxbayes.engagement.users import Users
 from jaxbayes.engine.diagnostics import Diagnostics
@@ -48,6 +49,7 @@ class Fit:
     set_aside: dict[str, str]  # column: reason
     remarks: tuple[str, ...]
     checked: Check | None = None  # of the rows that were fitted
+    sample: Users | None = None  # some of those rows, for pictures; never saved or pickled
 
     @property
     def columns(self) -> list[str]:
@@ -75,6 +77,9 @@ class Fit:
         """What was used, changed or set aside, and why."""
         return [*design_notes(self.design, self.users, self.anchor, self.set_aside), *self.remarks]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"sample": None}
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
@@ -97,7 +102,7 @@ class Fit:
     ) -> Iterator[pd.DataFrame]:
         """The rows of `score`, a chunk at a time if `data` is a large file."""
         level, device = interval_level(level), device_name(device)
-        return self._each(data, partial(self._scorer.score, level=level, device=device))
+        return self._each(data, partial(self.scorer.score, level=level, device=device))
 
     def write_scores(
         self, data: Any, path: PathLike, *, level: float = 0.95, device: str = "auto"
@@ -112,15 +117,15 @@ class Fit:
         if not matches:
             raise InputError(f"column is {column!r}. Choose one of {listed(self.columns)}.")
         name, level = column if column in matches else matches[0], interval_level(level)
-        return _joined(self._each(data, partial(self._scorer.predict, column=name, level=level)))
+        return _joined(self._each(data, partial(self.scorer.predict, column=name, level=level)))
 
     def explain(self, data: Any) -> pd.DataFrame:
         """[id,] baseline, what each column added to it, and their sum, the score."""
-        return _joined(self._each(data, self._scorer.explain))
+        return _joined(self._each(data, self.scorer.explain))
 
     def log_predictive(self, data: Any) -> np.ndarray:
         """The log density of each row, averaged over the posterior. See `compare_models`."""
-        return np.concatenate([*self._each(data, self._scorer.log_predictive)])
+        return np.concatenate([*self._each(data, self.scorer.log_predictive)])
 
     def curve(self, theta: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """Each column at the scores `theta`, in its own units: column, theta, value, low, high."""
@@ -130,7 +135,7 @@ class Fit:
             at = np.zeros(0)
         if not (len(at) and np.isfinite(at).all()):
             raise InputError("theta is not understood. Give finite scores, like [-2, 0, 2].")
-        bands = curve_bands(self.design, self._scorer.line, at, interval_level(level))
+        bands = curve_bands(self.design, self.scorer.line, at, interval_level(level))
         places = {
             "column": np.repeat(self.columns, len(at)),
             "theta": np.tile(at, len(self.columns)),
@@ -140,20 +145,11 @@ class Fit:
 
     def check(self, data: Any = None) -> Check:
         """Does one score describe the rows that were fitted, or else `data`?"""
-        if data is None and self.checked is None:
-            raise InputError("This fit was saved without a check. Pass the users: check(data).")
         if data is None and self.checked:
             return self.checked
-        samples, before, pivots = list[Subsample](), 0, list[bool]()
-        for users, pivot in self._each(data, self._scorer.read):
-            samples = [
-                Subsample.merged([*samples, Subsample.of(users.arrays(), CHECKED_USERS, before)])
-            ]
-            before, pivots = before + len(users), [*pivots, pivot]
-        if before < 5:
-            raise InputError(f"A check needs at least 5 rows, and the data have {before}.")
-        sample = Users.from_arrays(self.design, samples[0].columns)
-        return check_users(sample, self._scorer.central, any(pivots))
+        if (users := self.sampled(data)) is None:
+            raise InputError("This fit was saved without a check. Pass the users: check(data).")
+        return check_users(users, self.scorer.central, pivot=True)
 
     def compare(self, *, baseline: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Each other group's mean engagement less the baseline's, in population sds.
@@ -165,7 +161,7 @@ class Fit:
         tail = (1 - interval_level(level)) / 2
         base = 0 if baseline is None else index_of(baseline, self.design.groups)
         others = [index for index in range(len(self.groups)) if index != base]
-        difference = self._scorer.line.shift[others] - self._scorer.line.shift[base]
+        difference = self.scorer.line.shift[others] - self.scorer.line.shift[base]
         low, high = np.quantile(difference, [tail, 1 - tail], axis=1)
         own = (self.means[others] - self.means[base]).T
         return pd.DataFrame(
@@ -182,13 +178,24 @@ class Fit:
 
     def save(self, path: PathLike) -> None:
         """Write one file, which `jaxbayes.load` opens. It holds no user's row."""
-        storage.write(path, {field.name: getattr(self, field.name) for field in fields(self)})
+        storage.write(path, self.__getstate__())
 
-    def with_check(self, sample: Users, pivot: bool) -> Fit:
-        return replace(self, checked=check_users(sample, self._scorer.central, pivot))
+    def sampled(self, data: Any = None) -> Users | None:
+        """Users picked at random from `data`, or else those kept from the fit, if there are any."""
+        if data is None:
+            return self.sample
+        samples, before = list[Subsample](), 0
+        for users in self._each(
+            data, lambda table: with_outcome(self.scorer.read(table)[0], table)
+        ):
+            drawn = Subsample.of(users.arrays(), CHECKED_USERS, before)
+            samples, before = [Subsample.merged([*samples, drawn])], before + len(users)
+        if before < 5:
+            raise InputError(f"At least 5 rows are needed, and the data have {before}.")
+        return Users.from_arrays(self.design, samples[0].columns)
 
     @cached_property
-    def _scorer(self) -> Scorer:
+    def scorer(self) -> Scorer:
         anchor, shares = self.design.columns.index(self.anchor), self.counts / self.counts.sum()
         line = to_population(self.posterior, self.design, shares, anchor)
         return Scorer(self.design, line, self.counts)
@@ -196,7 +203,7 @@ class Fit:
     def _each(self, data: Any, function: Callable[[Table], Result]) -> Iterator[Result]:
         design = self.design
         source = replace(open_source(data, design.columns, design.asked_for), share=(0, 1))
-        chunks = source.chunks([*design.inputs, *filter(None, [design.id])])
+        chunks = source.chunks([*design.inputs, *filter(None, [design.id, design.outcome])])
         return each_on_cores(function, chunks, core_count())
 
 

@@ -26,7 +26,13 @@ VERSION = 2
 _HEADER = "header.json"
 _MOMENTS = ("mean", "covariance", "group_means")
 _FINDINGS = ("products", "together", "curvature", "reliability", "share", "by_group")
-_ADDED_IN_FORMAT_2 = {"variant": asdict(Variant()), "levels": {}, "pooled": False, "check": None}
+_ADDED_IN_FORMAT_2 = {
+    "variant": asdict(Variant()),
+    "levels": {},
+    "pooled": False,
+    "outcome": None,
+    "check": None,
+}
 
 
 def write(path: PathLike, fit: dict[str, Any]) -> None:
@@ -53,6 +59,7 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
         "variant": asdict(design.variant),
         "levels": design.covariates.levels,
         "pooled": design.pooled,
+        "outcome": design.outcome,
         "check": fit["checked"] and {"free": fit["checked"].free},
     }
     arrays = {"origin": design.origin, "unit": design.unit}
@@ -136,6 +143,7 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
             covariates=tuple(variant["covariates"]),
         ),
         covariates=Covariates(levels, **arrays("covariates", _MOMENTS if levels else ())),
+        outcome=header["outcome"],
         pooled=header["pooled"],
     )
     labels = {name: axes for name, axes in labels_of(design).items() if axes}

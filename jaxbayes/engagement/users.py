@@ -22,6 +22,7 @@ class Users:
     stated: dict[str, np.ndarray] = field(default_factory=dict)  # errors and correlations
     covariates: list[np.ndarray] = field(default_factory=list)
     limits: dict[int, np.ndarray] = field(default_factory=dict)  # by column: the side, or 0
+    outcome: np.ndarray | None = None  # read only for a sample
 
     @classmethod
     def standing_in(cls, design: Design, points: StandIns) -> "Users":
@@ -36,19 +37,20 @@ class Users:
             {key: array for (its_kind, key), array in arrays.items() if its_kind == kind}
             for kind in range(4)
         )
+        group, outcome = arrays.get((4, "group")), arrays.get((4, "outcome"))
         return cls(
-            design, [*values.values()], arrays.get((4, 0)), stated, [*covariates.values()], limits
+            design, [*values.values()], group, stated, [*covariates.values()], limits, outcome
         )
 
     def arrays(self) -> dict[Any, np.ndarray]:
         """All that has an entry for each user."""
-        group = {} if self.group is None else {0: self.group}
+        others = {"group": self.group, "outcome": self.outcome}
         kinds: tuple[dict[Any, np.ndarray], ...] = (
             dict(enumerate(self.values)),
             self.stated,
             dict(enumerate(self.covariates)),
             self.limits,
-            group,
+            {name: values for name, values in others.items() if values is not None},
         )
         return {(kind, key): v for kind, named in enumerate(kinds) for key, v in named.items()}
 

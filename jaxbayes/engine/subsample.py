@@ -40,6 +40,7 @@ class Subsample:
         columns = {
             name: np.concatenate([part.columns[name] for part in parts])[kept]
             for name in parts[0].columns
+            if all(name in part.columns for part in parts)
         }
         return cls(size, keys[kept], columns)
 

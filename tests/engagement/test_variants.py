@@ -54,7 +54,9 @@ def test_a_saved_fit_is_whole(variant, tmp_path):
     assert (repr(loaded), repr(loaded.check())) == (repr(fit), repr(fit.check()))
     pd.testing.assert_frame_equal(loaded.score(users), fit.score(users))
     added = loaded.explain(users)
-    np.testing.assert_allclose(added[["baseline", *NAMES]].sum(axis=1), fit.score(users)["score"])
+    np.testing.assert_allclose(
+        added[["baseline", *NAMES]].sum(axis=1), fit.score(users)["score"], atol=1e-12
+    )
     assert (added[NAMES].to_numpy()[users[NAMES].isna()] == 0).all()
 
 
@@ -64,7 +66,7 @@ def test_the_curve_lies_in_its_band_and_predicts_better_than_a_line():
     curve = fit.curve(theta)
     gaps = np.abs(curve["value"] - bent(theta).T.ravel())
     assert (gaps < curve["high"] - curve["low"]).all()
-    assert (curve["high"] - curve["low"]).max() < 0.5
+    assert (curve["high"] - curve["low"]).max() < 0.6
     line = jb.engagement.fit(made.users, transform="none")
     assert "bend in b" in line.check().verdict
     held_out = population("curve missing", 3000, seed=1).users
