@@ -13,18 +13,11 @@ from jaxbayes.errors import InputError
 PathLike = str | os.PathLike[str]
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-OTHER_TABLE_FORMATS = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".zip",
-    ".feather",
-    ".arrow",
-    ".bz2",
-    ".xz",
-)
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+ARCHIVE_SUFFIXES = (".zip", ".bz2", ".xz")  # and DuckDB unpacks .gz and .zst as it reads
+UNREAD_SUFFIXES = (".feather", ".arrow", ".7z", ".tar", ".tgz", ".pkl", ".rds", ".dta", ".sav")
+_UNWRITTEN = (*WORKBOOK_SUFFIXES, *JSON_SUFFIXES, *ARCHIVE_SUFFIXES, *UNREAD_SUFFIXES)
 
 
 def matching_files(pattern: PathLike) -> list[Path]:
@@ -75,7 +68,7 @@ def check_outputs(
     inputs: Sequence[PathLike], *others: PathLike | None, table: PathLike | None
 ) -> None:
     """Before any work is done: each output can be written, and overwrites no input."""
-    if table and Path(table).suffix.lower() in OTHER_TABLE_FORMATS:
+    if table and Path(table).suffix.lower() in _UNWRITTEN:
         raise InputError(f"Cannot write {table}: tables are written as .csv, .tsv or .parquet.")
     taken = [file.resolve() for pattern in inputs for file in matching_files(pattern)]
     for output in filter(None, (table, *others)):

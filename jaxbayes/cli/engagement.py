@@ -1,16 +1,17 @@
 """`jaxbayes engagement`, and its commands that use a saved fit."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxbayes.cli import engagement_fit
-from jaxbayes.cli.engagement_output import check_as_json, comparison_as_text
+from jaxbayes.cli import engagement_events, engagement_fit
+from jaxbayes.cli.engagement_output import Row, check_as_json, comparison_as_text
 from jaxbayes.cli.options import AsJson, Data, Device, Level, Scores, numbers, text_option
 from jaxbayes.cli.printing import leave_output_to_first_process, print_json, records, show_rows
-from jaxbayes.errors import ConvergenceWarning
+from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.files import check_outputs
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Score users and compare groups.", no_args_is_help=True)
 app.command()(engagement_fit.fit)
+app.command()(engagement_events.events)
 
 Saved = Annotated[str, typer.Argument(metavar="FIT", help="A file written by fit --save.")]
 Output = Annotated[Path | None, typer.Option(help="Write to this .csv or .parquet.")]
@@ -29,6 +31,7 @@ def score(
     data: Data,
     scores: Scores = None,
     level: Level = 0.95,
+    end: Annotated[str | None, text_option("For an event log: of the window.", "TIME")] = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -38,11 +41,15 @@ def score(
 
     leave_output_to_first_process()
     result, source = _load(saved), open_source(data)
+    until = getattr(result, "until", None)
+    if end is not None and until is None:
+        raise InputError(f"--end is for fits to event logs, and {saved} is a fit to a table.")
+    result = result if until is None or end is None else until(end)
     for name, effect in (
         (result.design.id, "the scores have no ids"),
         (result.design.group, "users are scored as members of the whole population"),
     ):
-        if name is not None and not source.head.has(name):
+        if until is None and name is not None and not source.head.has(name):
             warnings.warn(f"{data} has no column {name!r}, so {effect}.", stacklevel=1)
     show_rows(result.score_chunks(source, level=level, device=device), scores, as_json, "scores")
 
@@ -76,6 +83,20 @@ def check(
         print_json(check_as_json(found))
     else:
         print(found)
+
+
+@app.command()
+def report(
+    saved: Saved,
+    page: Annotated[Path, typer.Argument(metavar="PAGE", help="The .html file to write.")],
+    data: Annotated[str | None, text_option("Users to show.", "FILE")] = None,
+    row: Row = None,
+    level: Level = 0.95,
+) -> None:
+    """Write a page about a saved fit."""
+    check_outputs([saved, *filter(None, [data])], page, table=None)
+    _load(saved).report(page, data, row=row, level=level)
+    print(f"Wrote the report to {page}.", file=sys.stderr)
 
 
 @app.command()

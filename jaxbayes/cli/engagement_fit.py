@@ -1,13 +1,12 @@
 """`jaxbayes engagement fit`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jaxbayes.checks import interval_level
-from jaxbayes.cli.engagement_output import fit_as_json, fit_as_text
+from jaxbayes.cli.engagement_output import Report, Row, Save, finish
 from jaxbayes.cli.options import (
     AsJson,
     Data,
@@ -20,7 +19,6 @@ from jaxbayes.cli.options import (
     split_pairs,
     text_option,
 )
-from jaxbayes.cli.printing import leave_output_to_first_process, print_json
 from jaxbayes.files import check_outputs
 
 
@@ -59,7 +57,9 @@ def fit(
     chains: int = 4,
     draws: Annotated[int, typer.Option(help="For each chain.")] = 1000,
     scores: Scores = None,
-    save: Annotated[Path | None, typer.Option(help="Write the fit to this file.")] = None,
+    save: Save = None,
+    report: Report = None,
+    row: Row = None,
     level: Level = 0.95,
     seed: Seed = 0,
     device: Device = "auto",
@@ -72,7 +72,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a table with one row for each user."""
-    check_outputs([data], save, checkpoint, table=scores)
+    check_outputs([data], save, report, checkpoint, table=scores)
     interval_level(level)
     correlations = split_pairs("--error-corr", error_corr, "x:y=corxy") or {}
     options: dict[str, Any] = {
@@ -111,22 +111,8 @@ def fit(
         checkpoint=checkpoint,
         **options,
     )
-    leave_output_to_first_process()
-    # Half a run is shown, but must not take the place of a finished one's files.
-    interrupted = result.diagnostics.interrupted
-    if save and not interrupted:
-        result.save(save)
-        print(f"Saved the fit to {save}.", file=sys.stderr)
-    if scores and not interrupted:
-        count = result.write_scores(source, scores, level=level, device=device)
-        print(f"Wrote {count:,} scores to {scores}.", file=sys.stderr)
-    if as_json:
-        print_json(fit_as_json(result, level))
-    else:
-        print(fit_as_text(result, level))
-    if interrupted:
-        print("Interrupted: no file was written.", file=sys.stderr)
-        raise typer.Exit(130)
+    outputs = {"scores": scores, "save": save, "report": report}
+    finish(result, source, **outputs, row=row, level=level, device=device, as_json=as_json)
 
 
 def _noise(text: str) -> Any:

@@ -1,14 +1,56 @@
-"""An engagement fit in words, and as JSON."""
+"""An engagement fit in words, as JSON, and in the files that were asked for."""
 
+import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from jaxbayes.cli.printing import as_text, records
+import typer
+
+from jaxbayes.cli.printing import as_text, leave_output_to_first_process, print_json, records
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jaxbayes.engagement import Check, Fit
+
+
+Save = Annotated[Path | None, typer.Option(help="Write the fit to this file.")]
+Report = Annotated[Path | None, typer.Option(help="Write a page to this .html file.")]
+Row = Annotated[int | None, typer.Option(metavar="N", help="A row for the report to show.")]
+
+
+def finish(
+    result: "Fit",
+    source: Any,
+    *,
+    scores: Path | None,
+    save: Path | None,
+    report: Path | None,
+    level: float,
+    as_json: bool,
+    row: int | None = None,
+    device: str = "auto",
+) -> None:
+    leave_output_to_first_process()
+    # Half a run is shown, but must not take the place of a finished one's files.
+    interrupted = result.diagnostics.interrupted
+    if save and not interrupted:
+        result.save(save)
+        print(f"Saved the fit to {save}.", file=sys.stderr)
+    if scores and not interrupted:
+        count = result.write_scores(source, scores, level=level, device=device)
+        print(f"Wrote {count:,} scores to {scores}.", file=sys.stderr)
+    if report and not interrupted:
+        result.report(report, None if row is None else source, row=row, level=level)
+        print(f"Wrote the report to {report}.", file=sys.stderr)
+    if as_json:
+        print_json(fit_as_json(result, level))
+    else:
+        print(fit_as_text(result, level))
+    if interrupted:
+        print("Interrupted: no file was written.", file=sys.stderr)
+        raise typer.Exit(130)
 
 
 def fit_as_text(fit: "Fit", level: float) -> str:

@@ -20,6 +20,7 @@ class Check:
     names: tuple[str, ...]
     labels: tuple[Any, ...]  # of the groups
     free: int  # parameters that take up correlations
+    floored: bool  # whether the noise is overstated on purpose
     products: np.ndarray  # (column, column): the mean product of their standardised noises
     together: np.ndarray  # the users behind each of those
     curvature: np.ndarray
@@ -117,7 +118,8 @@ class Check:
     def _wrong_noise(self) -> str | None:
         ratio, users = self.products.diagonal(), self.together.diagonal()
         with np.errstate(invalid="ignore", divide="ignore"):
-            large = np.abs(np.log(ratio)) > 2 * np.log(MOST_EXCESS_NOISE)
+            excess = np.log(ratio) if self.floored else np.abs(np.log(ratio))
+            large = excess > 2 * np.log(MOST_EXCESS_NOISE)
             names = self._flagged(large, users * (ratio - 1 - np.log(ratio)), 1)
         return names and f"The noise in {names} is not of the size stated: see noise and outliers."
 

@@ -42,6 +42,7 @@ def check_users(users: Users, line: Line, pivot: bool) -> Check:
             labels=design.groups,
             free=len(design.columns)
             + sum(len(b) * (len(b) - 1) // 2 for b in design.variant.blocks),
+            floored=design.floor > 0,
             products=noise @ noise.T / together,
             together=together / repeats,
             curvature=_curvature(theta, noise, seen),

@@ -75,6 +75,7 @@ class Design:
     variant: Variant = field(default_factory=Variant)
     covariates: Covariates = field(default_factory=Covariates)
     outcome: str | None = None
+    floor: float = 0.0  # the least share of a column's variance that is noise
     pooled: bool = False  # whether the groups borrow from each other
 
     @property

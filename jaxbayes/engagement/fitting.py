@@ -52,7 +52,7 @@ def fit(
     """Fit the line or curve that users' engagement places them on.
 
     Args:
-        data: a CSV or Parquet path or glob, a pandas, polars or Arrow table, a dict of columns,
+        data: a file or a glob of them, a pandas, polars or Arrow table, a dict of columns,
             or a 2-D array. One row is one user; cells may be missing.
         columns: the signals. By default, every column of numbers that has no other use.
         id: a column to hand back beside the scores.
@@ -102,8 +102,8 @@ def fit(
         shared_noise=shared_noise,
         covariates=covariates,
     )
-    may_pool = not (isinstance(priors, Mapping) and priors.keys() & {"mu", "sigma"})
-    prepared = prepare(source, columns, roles, anchor, stated, transform, variant, may_pool)
+    replaced = list(priors) if isinstance(priors, Mapping) else []
+    prepared = prepare(source, columns, roles, anchor, stated, transform, variant, replaced)
     design = prepared.design
     if anchor is not None and table.find(anchor) not in design.columns:
         raise InputError(f"anchor is {anchor!r}. Choose one of {listed(design.columns)}.")

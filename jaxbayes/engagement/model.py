@@ -95,6 +95,7 @@ def model_data(
     data = {
         "noise": noise,
         "scatter_map": scatter_map,
+        "floor": design.floor,
         "origin": design.origin,
         "unit": design.unit,
     }

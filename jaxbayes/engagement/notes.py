@@ -43,6 +43,11 @@ def remarks(
         [f"Noise: {noise.describe(design.columns)}."],
         noise.scattered(design.columns),
     )
+    if design.floor:
+        notes.append(
+            f"Columns seem to count the same events, so at least {design.floor:.0%} of each one's "
+            "variance is taken for noise, and none can take over the score."
+        )
     if empty:
         notes.append(f"Rows left out because every signal is missing: {empty:,}.")
     notes += _notes_on_loadings(design, posterior, anchor, explain_anchor=chosen)

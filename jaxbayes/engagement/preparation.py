@@ -1,6 +1,6 @@
 """From a table and the user's options to a Design, and the users as the likelihood needs them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from jaxbayes.engagement.groups import column_means, ordered_groups
 from jaxbayes.engagement.identification import require_noise_information, require_variation
 from jaxbayes.engagement.noise import Noise
 from jaxbayes.engagement.reading import read_users
+from jaxbayes.engagement.redundancy import tame_redundancy
 from jaxbayes.engagement.reshaping import scales, transform_signals
 from jaxbayes.engagement.selection import (
     FEWEST_ROWS,
@@ -23,6 +24,7 @@ from jaxbayes.engagement.selection import (
 )
 from jaxbayes.engagement.statistics import StandIns
 from jaxbayes.engagement.survey import plan_passes, take_survey
+from jaxbayes.engagement.transforms import why_not_normal
 from jaxbayes.engagement.users import Users
 from jaxbayes.engagement.variant import check_variant
 from jaxbayes.errors import InputError
@@ -54,7 +56,7 @@ def prepare(
     noise: Noise,
     transform: str,
     variant: Variant,
-    may_pool: bool = True,
+    stated_priors: Collection[str] = (),
 ) -> Prepared:
     """`roles` gives the column, or None, for each of id, group and outcome."""
     one_of("transform", transform, ("auto", "none", "rank", "log1p"))
@@ -86,6 +88,13 @@ def prepare(
     transform = "none" if transform == "auto" and (noise.is_stated or variant.limits) else transform
     transforms = transform_signals(passes, signals, transform, group, variant)
     set_repeats_aside(head, signals, raw, noise, named)
+    floor, plain = 0.0, variant.pieces == 1 and not variant.outliers
+    free = noise.kind == "auto" and not (
+        noise.is_stated or variant.named or "noise_sd" in stated_priors
+    )
+    if free and (plain or transforms):
+        activity = any(why_not_normal(raw[n], survey.shapes[n], group) for n in transforms)
+        floor = tame_redundancy(signals, raw, named, activity=activity)
     names = tuple(signals.values)
     raw = {name: raw[name] for name in names}
     check_variant(variant, noise, names)
@@ -111,7 +120,8 @@ def prepare(
         variant=variant,
         covariates=Covariates.of(head, variant.covariates, survey.labels),
         outcome=found["outcome"],
-        pooled=may_pool and len(groups) >= POOLED_FROM,
+        floor=floor,
+        pooled=len(groups) >= POOLED_FROM and not {"mu", "sigma"} & {*stated_priors},
     )
     sample = Users(design, list(signals.values.values()), group)
     kept = [candidates.names.index(name) for name in names]

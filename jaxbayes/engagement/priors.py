@@ -107,7 +107,7 @@ class Priors:
 def scatter_variance(params: dict[str, Any], data: dict[str, Any]) -> Any:
     """By column, for NumPy or JAX arrays."""
     if len(params["scatter"]) == len(data["scatter_map"]):  # the map is the identity
-        return params["scatter"] ** 2
+        return params["scatter"] ** 2 + data["floor"]
     return data["scatter_map"] ** 2 @ params["scatter"] ** 2
 
 

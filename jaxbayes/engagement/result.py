@@ -34,6 +34,8 @@ from jaxbayes.report.tables import write_table
 from jaxbayes.threads import core_count, each_on_cores
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from jaxbayes.engine.summary import Summary
 
 Result = TypeVar("Result")
@@ -176,9 +178,28 @@ class Fit:
             | {f"{name}_difference": values for name, values in zip(self.columns, own, strict=True)}
         )
 
+    def plot(self, data: Any = None, *, row: int | None = None, level: float = 0.95) -> Figure:
+        """The users and the fitted curve. `row`, counting from 1, picks one of `data` to show."""
+        from jaxbayes.engagement.pictures import plot_fit
+
+        return plot_fit(self, data, row=row, level=level)
+
+    def report(
+        self, path: PathLike, data: Any = None, *, row: int | None = None, level: float = 0.95
+    ) -> None:
+        """Write one self-contained HTML page. A loaded fit needs `data` to show any users."""
+        from jaxbayes.engagement.page import write_report
+
+        write_report(self, path, data, row=row, level=level)
+
+    def _repr_html_(self) -> str:
+        from jaxbayes.engagement.page import notebook_html
+
+        return notebook_html(self)
+
     def save(self, path: PathLike) -> None:
         """Write one file, which `jaxbayes.load` opens. It holds no user's row."""
-        storage.write(path, self.__getstate__())
+        storage.write(path, self._saved())
 
     def sampled(self, data: Any = None) -> Users | None:
         """Users picked at random from `data`, or else those kept from the fit, if there are any."""
@@ -200,6 +221,9 @@ class Fit:
         line = to_population(self.posterior, self.design, shares, anchor)
         return Scorer(self.design, line, self.counts)
 
+    def _saved(self) -> dict[str, Any]:
+        return self.__getstate__()
+
     def _each(self, data: Any, function: Callable[[Table], Result]) -> Iterator[Result]:
         design = self.design
         source = replace(open_source(data, design.columns, design.asked_for), share=(0, 1))
@@ -209,7 +233,11 @@ class Fit:
 
 def load(path: PathLike) -> Fit:
     """Open a fit that `Fit.save` wrote."""
-    return Fit(**storage.read(path))
+    if "plan" not in (parts := storage.read(path)):
+        return Fit(**parts)
+    from jaxbayes.engagement.event_result import EventFit
+
+    return EventFit(**parts)
 
 
 def _joined(frames: Iterator[pd.DataFrame]) -> pd.DataFrame:

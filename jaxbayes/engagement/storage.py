@@ -31,6 +31,8 @@ _ADDED_IN_FORMAT_2 = {
     "levels": {},
     "pooled": False,
     "outcome": None,
+    "floor": 0.0,
+    "plan": None,
     "check": None,
 }
 
@@ -59,6 +61,8 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
         "variant": asdict(design.variant),
         "levels": design.covariates.levels,
         "pooled": design.pooled,
+        "floor": design.floor,
+        "plan": fit.get("plan"),
         "outcome": design.outcome,
         "check": fit["checked"] and {"free": fit["checked"].free},
     }
@@ -144,6 +148,7 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         ),
         covariates=Covariates(levels, **arrays("covariates", _MOMENTS if levels else ())),
         outcome=header["outcome"],
+        floor=header["floor"],
         pooled=header["pooled"],
     )
     labels = {name: axes for name, axes in labels_of(design).items() if axes}
@@ -157,7 +162,12 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         dims={name: list(axes) for name, axes in labels.items()},
         coords={axis: list(found) for axes in labels.values() for axis, found in axes.items()},
     )
-    return {
+    plan: dict[str, Any] = {}
+    if header["plan"]:
+        from jaxbayes.engagement.event_result import EventPlan
+
+        plan = {"plan": EventPlan.from_json(header["plan"])}
+    return plan | {
         "design": design,
         "posterior": posterior,
         "anchor": header["anchor"],
@@ -167,7 +177,11 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         "remarks": tuple(header["remarks"]),
         "checked": header["check"]
         and Check(
-            design.columns, design.groups, header["check"]["free"], **arrays("check", _FINDINGS)
+            design.columns,
+            design.groups,
+            header["check"]["free"],
+            design.floor > 0,
+            **arrays("check", _FINDINGS),
         ),
     }
 

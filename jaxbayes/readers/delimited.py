@@ -1,75 +1,28 @@
 """CSV and its relatives, every cell as text so that ids stay as they were written."""
 
 import glob
-import re
 from collections.abc import Iterator
-from functools import reduce
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
-from statistics import multimode
 from typing import Any
 
-import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxbayes.errors import InputError
-from jaxbayes.readers.numbers import mostly_numbers
-
-_HEADER_WITHIN = 30  # rows
-_TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
+from jaxbayes.readers.grid import top_rows
+from jaxbayes.readers.scanning import connection, in_chunks
 
 
-def read_delimited(path: Path, cells: int | None) -> Iterator[tuple[pa.Table, int]]:
-    """Chunks of about so many cells, or one of all, each with the number of its empty rows.
-
-    DuckDB finds the separator; the header and the empty rows are left to us.
-    """
-    chunks = _read_cells(path, cells)
-    top = _top(first := next(chunks))
+def delimited_cells(path: Path, name: Path, cells: int | None) -> Iterator[pa.Table]:
+    """DuckDB finds the separator. `name` is what messages call the file."""
+    chunks = _read_cells(path, name, cells)
+    top = top_rows(first := next(chunks))
     if separator := _beside_decimal_commas(top):
-        chunks = _read_cells(path, cells, sep=separator)
-        top = _top(first := next(chunks))
-    index = _header_row(path, [[cell.strip() for cell in row if cell is not None] for row in top])
-    header, first, before = top[index], first.slice(index + 1), 0
-    # A column with no name is kept only if it holds something.
-    kept = [
-        name is not None and bool(name.strip() or pc.any(_is_filled(column)).as_py())
-        for name, column in zip(header, first.columns, strict=True)
-    ]
-    for body, following in pairwise(chain([first], chunks, [None])):
-        table, skipped = _tidied(path, header, kept, body, before, last=following is None)
-        before += len(table)
-        if following is None:
-            _refuse_totals(path, table)
-        yield table, skipped
-
-
-def _tidied(
-    path: Path, header: list[Any], kept: list[bool], body: Any, before: int, *, last: bool
-) -> tuple[pa.Table, int]:
-    filled = pa.table([_is_filled(column) for column in body.columns], body.column_names)
-    keep, skipped = reduce(pc.or_, filled.columns), 0
-    if not pc.all(keep, min_count=0).as_py():
-        whole = body.columns[-1].is_valid().to_numpy()
-        keep, skipped = _rows_to_keep(keep.to_numpy(), filled, whole, last)
-        body, filled = body.filter(keep), filled.filter(keep)
-    names, columns = [], []
-    for name, wanted, column, has_text in zip(header, kept, body, filled, strict=True):
-        if name is None:
-            _refuse_ragged(path, has_text, before, "more")
-        elif wanted:
-            _refuse_ragged(path, column.is_null(), before, "fewer")
-            names.append(name.strip())
-            columns.append(
-                column if pc.all(has_text).as_py() else pc.if_else(has_text, column, None)
-            )
-    return pa.table(columns, names), skipped
-
-
-def _top(cells: pa.Table) -> list[list[str | None]]:
-    return [list(row.values()) for row in cells.slice(0, _HEADER_WITHIN).to_pylist()]
+        return _read_cells(path, name, cells, sep=separator)
+    widths = [len((row[0] or "").split()) for row in top]
+    if first.num_columns == 1 and 2 * sum(width > 1 for width in widths) > len(top):
+        return (_split_at_spaces(chunk, max(widths)) for chunk in chain([first], chunks))
+    return chain([first], chunks)
 
 
 def _beside_decimal_commas(top: list[list[str | None]]) -> str | None:
@@ -81,88 +34,27 @@ def _beside_decimal_commas(top: list[list[str | None]]) -> str | None:
     return None
 
 
-def _rows_to_keep(
-    has_text: np.ndarray, filled: pa.Table, whole: np.ndarray, last: bool
-) -> tuple[np.ndarray, int]:
-    """Where every column has gaps, a row of blank cells is a user with nothing recorded."""
-    inside = whole & ~has_text & ((np.cumsum(has_text[::-1])[::-1] > 0) | (not last))
-    counts = [pc.sum(column).as_py() for column in filled.columns]
-    if max(counts) < has_text.sum():
-        return has_text | inside, 0
-    return has_text, int(inside.sum())
+def _split_at_spaces(lines: pa.Table, width: int) -> pa.Table:
+    """One more column is kept, so that a row with too many cells shows."""
+    words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines.column(0)))
+    padded = pc.list_slice(words, 0, width + 1, return_fixed_size_list=True)
+    return pa.table({str(index): pc.list_element(padded, index) for index in range(width + 1)})
 
 
-def _read_cells(path: Path, cells: int | None, **options: Any) -> Iterator[pa.Table]:
-    """An empty cell is "", and null is a cell that its row stops short of."""
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            rows = connection.read_csv(
-                glob.escape(str(path.resolve())),
-                header=False,
-                all_varchar=True,
-                null_padding=True,
-                na_values=["\x01"],
-                parallel=False,  # which cannot pad rows that have quoted line breaks
-                comment="",
-                quotechar='"',  # left to guess, it may take apostrophes for quotes, or see none
-                escapechar='"',
-                hive_partitioning=False,
-                **options,
-            )
-            reader = rows.to_arrow_reader(max(1024, (cells or 2**22) // len(rows.columns)))
-            chunks = (pa.table(batch) for batch in reader) if cells else iter([reader.read_all()])
-            yield next(chunks, reader.schema.empty_table())
-            yield from chunks
-    except duckdb.OutOfMemoryException as error:
-        raise MemoryError from error
-    except (duckdb.Error, OSError, pa.ArrowInvalid) as error:  # as Arrow passes DuckDB's on
-        raise InputError(
-            f"Cannot read {path} as CSV. Save it as Parquet, or as UTF-8 with one kind of "
-            f"separator and line ending. {_cause(error)}"
-        ) from None
-
-
-def _is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    blank = pc.or_(pc.equal(column, ""), pc.ascii_is_space(column))
-    return pc.invert(pc.fill_null(blank, True))
-
-
-def _refuse_ragged(path: Path, ragged: pa.ChunkedArray, before: int, comparison: str) -> None:
-    if (row := pc.index(ragged, True).as_py()) >= 0:
-        raise InputError(
-            f"{path}, row {before + row + 1} has {comparison} cells than the header. Give each row "
-            "a cell for every column, quote text that holds the separator, and remove any footer."
+def _read_cells(path: Path, name: Path, cells: int | None, **options: Any) -> Iterator[pa.Table]:
+    remedy = "Save it as Parquet, or as UTF-8 with one kind of separator and line ending."
+    with connection(f"Cannot read {name} as CSV. {remedy}") as database:
+        rows = database.read_csv(
+            glob.escape(str(path.resolve())),
+            header=False,
+            all_varchar=True,
+            null_padding=True,
+            na_values=["\x01"],
+            parallel=False,  # which cannot pad rows that have quoted line breaks
+            comment="",
+            quotechar='"',  # left to guess, it may take apostrophes for quotes, or see none
+            escapechar='"',
+            hive_partitioning=False,
+            **options,
         )
-
-
-def _refuse_totals(path: Path, table: pa.Table) -> None:
-    for column in table.columns if table.num_rows else ():
-        last = column[-1].as_py() or ""
-        if _TOTAL.fullmatch(last.strip()) and pc.sum(pc.equal(column, last)).as_py() == 1:
-            raise InputError(f"{path} ends in a row marked {last!r}. Remove that row of totals.")
-
-
-def _header_row(path: Path, top: list[list[str]]) -> int:
-    """The first row that is about as full as any. Emptier rows above it are titles."""
-    rows = [row for row in top if any(row)]
-    if not rows:
-        raise InputError(f"{path} is empty. Give a file with a header and rows below it.")
-    usual_length = max(multimode(map(len, rows)))
-    fullest = max(sum(map(bool, row)) for row in rows if len(row) <= usual_length)
-    # A saved index leaves the first name blank, which still makes a header.
-    filled = [sum(map(bool, row)) for row in top]
-    counts = [n + (n > 1 and not row[0]) for n, row in zip(filled, top, strict=True)]
-    index = next(i for i, count in enumerate(counts) if count >= 0.8 * fullest)
-    names = [name for name in top[index] if name]
-    numbered = [int(name) for name in names if name.isdecimal()]  # years, or positions
-    in_sequence = len(numbered) > 1 and all(b == a + 1 for a, b in pairwise(numbered))
-    if mostly_numbers(pa.chunked_array([names])) and not in_sequence:
-        raise InputError(f"{path} has no header. Put a name for each column above the numbers.")
-    return index
-
-
-def _cause(error: Exception) -> str:
-    """DuckDB's account, without its echo of the line or its advice on options that we lack."""
-    lines = str(error).split("Possible")[0].split("The search space")[0].splitlines()
-    wanted = ("Error", "Expected", "Invalid", "Value with", "It was not", "Maximum")
-    return " ".join(line.strip()[:200] for line in lines if line.startswith(wanted))
+        yield from in_chunks(rows, cells)

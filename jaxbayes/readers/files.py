@@ -1,5 +1,6 @@
 """One file as a Table, whole or in chunks, refusing a file that changes while it is in use."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -9,7 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from jaxbayes.errors import InputError
-from jaxbayes.files import OTHER_TABLE_FORMATS, PARQUET_SUFFIXES
+from jaxbayes.files import (
+    ARCHIVE_SUFFIXES,
+    JSON_SUFFIXES,
+    PARQUET_SUFFIXES,
+    UNREAD_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+)
 from jaxbayes.readers.table import Table
 
 _CHUNK_CELLS = 2**20
@@ -24,8 +31,8 @@ class File:
                 f"{path} is not a file. For a folder, give a pattern like {path}/*.csv."
             )
         self.path, self._suffix = path, path.suffix.lower()
-        if self._suffix in OTHER_TABLE_FORMATS:
-            raise InputError(f"Cannot read {path}: only CSV and Parquet are read. Save it as one.")
+        if self._suffix in UNREAD_SUFFIXES:
+            raise InputError(f"Cannot read {path}. Save it as Parquet, CSV, JSON Lines or xlsx.")
         self._stamp = self._stamped()
 
     @cached_property
@@ -34,7 +41,9 @@ class File:
         if self._suffix in PARQUET_SUFFIXES:
             with self._reading():
                 return float(self._parquet().metadata.num_rows * len(self.known_names or ()))
-        packed = self._suffix in (".gz", ".zst")
+        if self._suffix in WORKBOOK_SUFFIXES:  # which can only be read whole
+            return 0.0
+        packed = self._suffix in (".gz", ".zst", *ARCHIVE_SUFFIXES)
         return self.path.stat().st_size * (_COMPRESSION if packed else 1) / _TEXT_BYTES_A_CELL
 
     @cached_property
@@ -47,7 +56,7 @@ class File:
 
     def whole(self) -> Table:
         if (names := self.known_names) is None:
-            return next(self._delimited(None))
+            return next(self._text(None))
         with self._reading():
             file = self._parquet()
 
@@ -61,7 +70,7 @@ class File:
     def chunks(self, columns: Sequence[str] | None) -> Iterator[Table]:
         """At least one, with at least these columns."""
         if self.known_names is None:
-            yield from self._delimited(_CHUNK_CELLS)
+            yield from self._text(_CHUNK_CELLS)
             return
         with self._reading():
             file, before = self._parquet(), 0
@@ -73,15 +82,38 @@ class File:
                 yield Table.of(str(self.path), pa.table(batch), rows_before=before)
                 before += len(batch)
 
-    def _delimited(self, cells: int | None) -> Iterator[Table]:
-        from jaxbayes.readers.delimited import read_delimited
-
+    def _text(self, cells: int | None) -> Iterator[Table]:
         with self._reading():
             before = 0
-            for table, skipped in read_delimited(self.path, cells):
+            for table, skipped in self._parts(cells):
                 self._require_unchanged()
                 yield Table.of(str(self.path), table, skipped=skipped, rows_before=before)
                 before += len(table)
+
+    def _parts(self, cells: int | None) -> Iterator[tuple[pa.Table, int]]:
+        from jaxbayes.readers.grid import tables_in
+
+        path = self._unpacked[1] if self._suffix in ARCHIVE_SUFFIXES else self.path
+        kind = Path(path.stem if self._suffix in (".gz", ".zst") else path).suffix.lower()
+        if kind in WORKBOOK_SUFFIXES:
+            from jaxbayes.readers.workbooks import workbook_cells
+
+            return tables_in(self.path, iter([workbook_cells(path)]))
+        if kind in JSON_SUFFIXES:
+            from jaxbayes.readers.json_lines import read_json_lines
+
+            return ((table, 0) for table in read_json_lines(path, cells))
+        from jaxbayes.readers.delimited import delimited_cells
+
+        return tables_in(self.path, delimited_cells(path, self.path, cells))
+
+    @cached_property
+    def _unpacked(self) -> tuple[Any, Path]:
+        """A scratch folder that lasts as long as this object, and the table in it."""
+        from jaxbayes.readers.unpacking import unpack
+
+        folder = tempfile.TemporaryDirectory(prefix="jaxbayes-")
+        return folder, unpack(self.path, Path(folder.name))
 
     def _parquet(self) -> Any:
         import pyarrow.parquet as pq

@@ -72,13 +72,28 @@ class Table:
     def column(self, name: str) -> pa.ChunkedArray:
         return self.load(self.names.index(self.find(name)))
 
+    def decoded(self, name: str) -> pa.ChunkedArray:
+        """A column whose cells hold their values, and not codes for them."""
+        return _decoded(self.column(name))
+
+    def labels(self, name: str) -> pa.ChunkedArray:
+        """A column as it was written, with null for NaN and for blank text."""
+        column = self.decoded(name)
+        if pa.types.is_nested(column.type):
+            raise InputError(f"{self.source}, column {name!r} holds {column.type}, not labels.")
+        if pa.types.is_floating(column.type):
+            return pc.if_else(pc.is_nan(column), None, column)
+        if _is_text(column):
+            return pc.if_else(pc.equal(pc.utf8_trim_whitespace(column), ""), None, column)
+        return column.cast(pa.string()) if pa.types.is_null(column.type) else column
+
     def is_blank(self, name: str) -> bool:
         column = self.column(name)
         return bool(column.null_count == len(column))
 
     def holds_numbers(self, name: str) -> bool:
         """Whether most of a column is numbers; `numbers` names any cell that is not."""
-        column = _decoded(self.column(name))
+        column = self.decoded(name)
         if _is_text(column):
             return numbers.mostly_numbers(column.drop_null()[:_SAMPLE_ROWS])
         kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
@@ -91,7 +106,7 @@ class Table:
         return self._parsed[name]
 
     def _parse(self, name: str) -> np.ndarray:
-        column = _decoded(self.column(name))
+        column = self.decoded(name)
         if _is_text(column):
             try:
                 column = numbers.parse(column, lambda: self._decimal_mark)
@@ -114,15 +129,13 @@ class Table:
 
     def as_written(self, name: str) -> Any:
         """A column for a frame. Whole numbers with blanks among them do not turn into floats."""
-        column = _decoded(self.column(name))
+        column = self.decoded(name)
         exact = pa.types.is_integer(column.type) and column.null_count > 0
         return column.to_pandas(integer_object_nulls=exact).array
 
     def categories(self, name: str) -> tuple[list[Any], np.ndarray]:
         """A column's distinct values, None among them if a cell is null, and each row's index."""
-        column = _decoded(self.column(name))
-        if pa.types.is_nested(column.type):
-            raise InputError(f"{self.source}, column {name!r} holds {column.type}, not labels.")
+        column = self.labels(name)
         distinct = pc.unique(column)
         return distinct.to_pylist(), pc.index_in(column, distinct, skip_nulls=False).to_numpy()
 

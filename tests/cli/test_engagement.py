@@ -8,6 +8,8 @@ import pytest
 
 import jaxbayes as jb
 from jaxbayes.engine.progress import Progress
+from tests.engagement.populations import population
+from tests.engagement.test_events import make_log
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +93,40 @@ def test_a_fit_from_python_scores_a_file(command, users):
     pd.testing.assert_series_equal(
         pd.read_csv(io.StringIO(done.out))["score"], fit.score(numbered)["score"]
     )
+
+
+def test_variants_and_what_a_saved_fit_can_say(command):
+    made = population("limits shared covariates", 1200)
+    made.users.to_csv("users.csv", index=False)
+    variant = (
+        "--upper-limits d=faint --lower-limits d=3 --shared-noise b,c --covariates tenure,plan"
+    )
+    found = json.loads(command(f"engagement fit users.csv {variant} --save u.fit --json").out)
+    assert {"effect[plan=paid]", "noise_corr[b:c]"} <= found["parameters"].keys()
+    assert found["check"] == json.loads(command("engagement check u.fit --json").out)
+    assert "Residual correlations" in command("engagement check u.fit users.csv").out
+    fit = jb.load("u.fit")
+    for line, expected in (
+        ("predict u.fit users.csv --column a", fit.predict(made.users, "a")),
+        ("explain u.fit users.csv", fit.explain(made.users)),
+        ("curve u.fit --theta -1:1:1", fit.curve([-1, 0, 1])),
+    ):
+        printed = pd.read_csv(io.StringIO(command(f"engagement {line}").out))
+        pd.testing.assert_frame_equal(printed, expected, check_dtype=False)
+    assert (
+        "cannot be combined"
+        in command(f"engagement fit users.csv {variant} --curve piecewise", 2).err
+    )
+
+
+def test_events(command):
+    make_log(300).to_csv("log.csv", index=False)
+    options = "--user user --time at --session order --sums price --distinct item"
+    assert (
+        "netted off"
+        in command(f"engagement events log.csv {options} --scores s.csv --save e.fit").out
+    )
+    scores = Path("s.csv").read_text()
+    assert scores.startswith("user,score,sd,low,high,percentile\n00000,")
+    assert command("engagement score e.fit log.csv").out == scores
+    assert command("engagement score e.fit log.csv --end 2024-05-01").out != scores

@@ -15,7 +15,13 @@ def prepared(data, columns=None, group=None, noise="auto", transform="auto", **k
     source = open_source(data)
     stated = read_noise(source.head, noise, known.get("errors"), known.get("error_corr"))
     return prepare(
-        source, columns, {"id": None, "group": group}, None, stated, transform, Variant()
+        source,
+        columns,
+        {"id": None, "outcome": None, "group": group},
+        None,
+        stated,
+        transform,
+        Variant(),
     ), stated
 
 

@@ -29,7 +29,7 @@ def test_replaced_priors_hold_in_reported_units(real, positive, real_twin, posit
     design = prepared(USERS, group="group")[0].design
     given = dict.fromkeys(("slope", "intercept", "mu"), real)
     priors = choose_priors(given | {"noise_sd": positive, "sigma": positive}, design, 0, np.eye(3))
-    data = {"origin": design.origin, "unit": design.unit, "scatter_map": np.eye(3)}
+    data = {"origin": design.origin, "unit": design.unit, "scatter_map": np.eye(3), "floor": 0}
 
     def unpack(point):
         return dict(zip(NAMES, np.split(point, [3, 6, 9, 10]), strict=True))

@@ -161,7 +161,7 @@ def test_a_bad_cell_far_down_is_named(tmp_path):
         ("a.csv", b"id,x\na,1\nb,2\nTotal,3", "row of totals"),
         ("a.csv", b"u1,3,7\nu2,4,5\n", "has no header"),
         ("a.parquet", b"PAR1 cut short", "as Parquet"),
-        ("a.xlsx", b"PK", "only CSV and Parquet"),
+        ("a.xlsx", b"PK", "as a spreadsheet"),
     ],
 )
 def test_unreadable_files(name, content, message, tmp_path):

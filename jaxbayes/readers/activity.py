@@ -1,0 +1,156 @@
+"""What each user did in a window of an event log, in all and in random halves of their sessions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from jaxbayes.readers.events import EventColumns, EventLog
+from jaxbayes.readers.times import DAY
+
+SPLITS = 4
+_EVENTS_AT_ONCE = 3_000_000
+_EVENTS_A_ROW = 8  # a row of the result takes about as much memory as this many events
+_TREND_DAYS = {"week": 7, "month": 28}
+
+
+@dataclass(frozen=True)
+class Window:
+    """In microseconds. It includes its start and not its end."""
+
+    start: int
+    end: int
+    days_each: float | None = None  # from each user's first event
+    cohort: str | None = None
+    trend: str | None = None
+
+    @property
+    def days(self) -> float:
+        return self.days_each or _TREND_DAYS.get(self.trend or "") or (self.end - self.start) / DAY
+
+
+class Activity(NamedTuple):
+    ids: pa.ChunkedArray
+    labels: pa.ChunkedArray  # the group, cohort or period
+    signals: dict[str, np.ndarray]
+    halves: dict[str, np.ndarray]  # (half, row): each split's first half, then each one's second
+
+
+def activity(
+    log: EventLog, columns: EventColumns, window: Window, most_halved: float
+) -> Iterator[Activity]:
+    """In order of id, some users at a time. Evenly spaced rows, about so many, are halved."""
+    sql = log.database.sql
+    sql(
+        "CREATE OR REPLACE TEMP TABLE users AS SELECT id, min(t) AS first, count(*) AS events, "
+        "(min((t, label)) FILTER (label IS NOT NULL))[2] AS label FROM events GROUP BY id"
+    )
+    sql(
+        "CREATE OR REPLACE TEMP TABLE windows AS SELECT *, row_number() OVER running - 1 AS place, "
+        f"(sum(events + {_EVENTS_A_ROW}) OVER running // {_EVENTS_AT_ONCE})::INTEGER AS batch "
+        f"FROM ({_windows(window)}) WINDOW running AS (ORDER BY id, low ROWS UNBOUNDED PRECEDING)"
+    )
+    batches = sql(
+        "SELECT batch, min(place), count(*) FROM windows GROUP BY 1 ORDER BY 1"
+    ).fetchall()
+    step = max(1, int(sum(count for *_, count in batches) / most_halved)) if most_halved else 0
+    for batch, before, count in batches:
+        rows = sql(
+            f"SELECT id, label FROM windows WHERE batch = {batch} ORDER BY place"
+        ).to_arrow_table()
+        mask = 2**SPLITS - 1
+        sql(
+            f"CREATE OR REPLACE TEMP TABLE own AS SELECT (place - {before})::INTEGER AS row, "
+            "e.* EXCLUDE (id, label, t), high - t AS age, (t - low) // "
+            f"{7 * DAY} AS week, (hash(e.id, session) >> 24 & {mask})::INTEGER AS side, "
+            f"side | (xor(side, {mask}) << {SPLITS}) AS halves FROM events e JOIN windows w "
+            f"ON e.id = w.id AND t >= low AND t < high WHERE batch = {batch}"
+        )
+        found = _totals(log, columns, window, count, step)
+        signals = {name: views[0] for name, views in found.items()}
+        halves = {name: np.array(views[1:]) for name, views in found.items()}
+        yield Activity(rows["id"], rows["label"], signals, halves)
+
+
+def _windows(window: Window) -> str:
+    """A query for the id, label, events, low and high of each row."""
+    start, end, length = window.start, window.end, round(window.days * DAY)
+    if window.trend:
+        period = f"INTERVAL 1 {window.trend}"
+        first = f"date_trunc('{window.trend}', make_timestamp({start}))"
+        periods = (
+            f"SELECT {_label('began', window.trend)} AS label, epoch_us(began + {period}) AS high, "
+            f"high - {length} AS low FROM range({first}, make_timestamp({end}), {period}) p(began) "
+            f"WHERE low >= {start} AND high <= {end} "
+            f"AND low > (SELECT min(first) FROM users) + {length - DAY}"
+        )
+        # Users who joined during a period would be active in it for that reason alone.
+        return (
+            f"WITH periods AS ({periods}) SELECT id, p.label, events // (SELECT count(*) FROM "
+            "periods) AS events, low, high FROM users, periods p "
+            "WHERE first < (SELECT min(low) FROM periods)"
+        )
+    if window.days_each:
+        label = _label("make_timestamp(first)", window.cohort) if window.cohort else "label"
+        return (
+            f"SELECT id, {label} AS label, events, floor(first / {DAY})::BIGINT * {DAY} AS low, "
+            f"low + {length} AS high FROM users WHERE first >= {start} AND high <= {end}"
+        )
+    return f"SELECT id, label, events, {start} AS low, {end} AS high FROM users WHERE first < {end}"
+
+
+def _label(time: str, period: str) -> str:
+    format = "%Y-%m" if period == "month" else "%Y-%m-%d"
+    return f"strftime(date_trunc('{period}', {time}), '{format}')"
+
+
+def _totals(
+    log: EventLog, columns: EventColumns, window: Window, count: int, step: int
+) -> dict[str, list[np.ndarray]]:
+    """Each signal, for whole rows and then for each half of every `step`-th row."""
+
+    def by(key: str, *totals: str) -> dict[str, Any]:
+        wanted = ", ".join(["row", "bit_or(halves) AS halves", *totals])
+        found = log.database.sql(
+            f"SELECT {wanted} FROM own WHERE {key} IS NOT NULL GROUP BY row, {key}"
+        )
+        return {name: np.asarray(values) for name, values in found.fetchnumpy().items()}
+
+    def views(found: dict[str, Any]) -> list[tuple[Any, np.ndarray, int]]:
+        """Which entries count, their rows, and how many rows there are."""
+        chosen = np.flatnonzero(found["row"] % step == 0) if step else np.arange(0)
+        halves = (
+            chosen[found["halves"][chosen] >> half & 1 > 0]
+            for half in range(2 * SPLITS * bool(step))
+        )
+        return [(slice(None), found["row"], count)] + [
+            (half, found["row"][half] // step, -(-count // step)) for half in halves
+        ]
+
+    def counted(key: str) -> list[np.ndarray]:
+        return [np.bincount(rows, minlength=size) for _, rows, size in views(by(key))]
+
+    sums = (f"fsum(s{index}) AS s{index}" for index in range(len(columns.sums)))
+    sessions = by("session", "count(*) AS events", "min(age) AS age", *sums)
+    parts = views(sessions)
+
+    def added(name: str) -> list[np.ndarray]:
+        return [np.bincount(rows, sessions[name][some], size) for some, rows, size in parts]
+
+    found = {"sessions": [np.bincount(rows, minlength=size) for _, rows, size in parts]}
+    found["events"] = added("events")
+    if columns.session or window.days >= 14:
+        found[f"active_{'days' if columns.session else 'weeks'}"] = counted(
+            "day" if columns.session else "week"
+        )
+    for index, (term, largest) in enumerate(zip(columns.sums, log.largest, strict=True)):
+        # Rounding makes a purchase and its refund cancel exactly, in whatever order they are added.
+        places = 11 - int(np.ceil(np.log10(largest or 1)))
+        found[f"total_{term}"] = [total.round(places) for total in added(f"s{index}")]
+    found |= {f"distinct_{name}": counted(f"d{i}") for i, name in enumerate(columns.distinct)}
+    found["days_since_last"] = [np.full(size, float(window.days)) for *_, size in parts]
+    for latest, (some, rows, _) in zip(found["days_since_last"], parts, strict=True):
+        np.minimum.at(latest, rows, sessions["age"][some] / DAY)
+    return found

@@ -1,0 +1,127 @@
+"""An event log, checked and set down in a scratch file for DuckDB to total in bounded memory."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxbayes.errors import InputError
+from jaxbayes.readers.sources import Source, open_source
+from jaxbayes.readers.table import Table
+from jaxbayes.readers.times import DAY, TimeReader
+
+
+@dataclass(frozen=True)
+class EventColumns:
+    user: str
+    time: str
+    session: str | None
+    sums: tuple[str, ...]  # each a column, or a product like "quantity*price"
+    distinct: tuple[str, ...]
+    group: str | None
+    time_format: str | None
+
+    def inputs(self, table: Table) -> list[str]:
+        factors = (factor for term in self.sums for factor in _factors(table, term))
+        named = self.user, self.time, self.session, *factors, *self.distinct, self.group
+        return [table.find(name) for name in named if name is not None]
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """`database` has the view `events`: id, t, session, day, s0.., d0.. and label."""
+
+    database: duckdb.DuckDBPyConnection
+    source: str
+    user: str  # as the log spells it
+    counts: Counter[str]  # of the events, and of each kind that needs a mention
+    first: int
+    last: int
+    largest: list[float]  # size, in each sum
+
+
+@contextmanager
+def open_log(data: Any, columns: EventColumns) -> Iterator[EventLog]:
+    source = open_source(data)
+    with tempfile.TemporaryDirectory(prefix="jaxbayes-") as folder:
+        settings: Any = {
+            "memory_limit": "700MB",
+            "temp_directory": folder,
+            "preserve_insertion_order": False,
+        }
+        try:
+            counts = _set_down(source, columns, path := Path(folder, "events.parquet"))
+            with duckdb.connect(config=settings) as database:
+                day = f"floor(t / {DAY})::INTEGER"
+                own = f"CASE WHEN session IS NULL THEN hash({day}) ELSE hash(session, 1) END"
+                events = database.read_parquet(str(path))
+                events.select(f"* REPLACE ({own} AS session), {day} AS day").create_view("events")
+                sizes = "".join(f", max(abs(s{i}))" for i in range(len(columns.sums)))
+                first, last, *largest = events.aggregate(f"min(t), max(t){sizes}").fetchall()[0]
+                if first is None:
+                    raise InputError(f"{source.head.source} has no event with a user and a time.")
+                name = source.head.find(columns.user)
+                yield EventLog(database, source.head.source, name, counts, first, last, largest)
+        except duckdb.OutOfMemoryException as error:
+            raise MemoryError from error
+        except (duckdb.IOException, OSError) as error:
+            raise InputError(
+                f"Cannot work in the temporary folder ({error}). Free some space, or set TMPDIR."
+            ) from None
+
+
+def _set_down(source: Source, columns: EventColumns, path: Path) -> Counter[str]:
+    import pyarrow.parquet as pq
+
+    counts, times = Counter[str](), TimeReader(columns.time, columns.time_format)
+    chunks = (
+        _tidied(c, columns, times, counts) for c in source.chunks(columns.inputs(source.head))
+    )
+    first = next(chunks)
+    with pq.ParquetWriter(path, first.schema, use_dictionary=False, write_statistics=False) as file:
+        file.write_table(first, 2**17)
+        for chunk in chunks:
+            try:
+                file.write_table(chunk.cast(first.schema), 2**17)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise InputError(
+                    f"A column differs in type between the files ({error}). Save them alike."
+                ) from None
+    return counts
+
+
+def _tidied(
+    table: Table, columns: EventColumns, times: TimeReader, counts: Counter[str]
+) -> pa.Table:
+    def labels(name: str | None) -> Any:
+        return pa.nulls(len(table), pa.int8()) if name is None else table.labels(name)
+
+    found = {"id": labels(columns.user), "t": times.read(table)}
+    found |= {"session": labels(columns.session), "label": labels(columns.group)}
+    found |= {f"d{index}": labels(name) for index, name in enumerate(columns.distinct)}
+    has_id = found["id"].is_valid().to_numpy()
+    usable = has_id & found["t"].is_valid().to_numpy()
+    counts["events"] += len(table)
+    counts["with no user were left out"] += int(np.count_nonzero(~has_id))
+    counts["with no time were left out"] += int(np.count_nonzero(has_id & ~usable))
+    for index, term in enumerate(columns.sums):
+        values = np.prod([table.numbers(name) for name in _factors(table, term)], axis=0)
+        counts[f"with a negative {term}, such as refunds, were netted off"] += int(
+            (values[usable] < 0).sum()
+        )
+        counts[f"with a blank {term} add nothing to it"] += int(np.isnan(values[usable]).sum())
+        found[f"s{index}"] = np.nan_to_num(values)
+    events = pa.table(found)
+    return events if usable.all() else pc.filter(events, usable)
+
+
+def _factors(table: Table, term: str) -> list[str]:
+    return [term] if table.has(term) else [factor.strip() for factor in str(term).split("*")]

@@ -1,0 +1,22 @@
+"""JSON Lines, or a JSON array of objects. Numbers keep their type, and all else is text."""
+
+import glob
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from jaxbayes.readers.scanning import connection, in_chunks
+
+_KEPT = ("BIGINT", "UBIGINT", "DOUBLE", "BOOLEAN")
+
+
+def read_json_lines(path: Path, cells: int | None) -> Iterator[pa.Table]:
+    with connection(f"Cannot read {path} as JSON Lines. Give one object on each line.") as database:
+        name = glob.escape(str(path.resolve()))
+        found = database.read_json(name, records="true", sample_size=-1)
+        kinds = {
+            column: str(kind) if str(kind) in _KEPT else "VARCHAR"
+            for column, kind in zip(found.columns, found.types, strict=True)
+        }
+        yield from in_chunks(database.read_json(name, records="true", columns=kinds), cells)

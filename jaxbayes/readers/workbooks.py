@@ -1,0 +1,37 @@
+"""A spreadsheet's cells as text, so that it is then read as a CSV file is."""
+
+import re
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook
+
+from jaxbayes.checks import listed
+from jaxbayes.errors import InputError
+
+
+def workbook_cells(path: Path) -> pa.Table:
+    """Of the one sheet that holds a table. Sheets of a few notes do not count."""
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+            tables = [sheet for sheet in sheets if sheet.width > 1 and sheet.height > 5]
+            if len(tables) > 1:
+                raise InputError(
+                    f"{path} has tables on the sheets {listed(sheet.name for sheet in tables)}. "
+                    "Save the one to read as a file of its own."
+                )
+            rows = max(tables or sheets, key=lambda sheet: sheet.width * sheet.height).to_python()
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path} as a spreadsheet ({error}). Save it again.") from None
+    columns = [pa.array(map(_as_text, cells), pa.string()) for cells in zip_longest(*rows)]
+    return pa.table(columns, [str(index) for index in range(len(columns))])
+
+
+def _as_text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    text = f"{cell:.0f}" if cell.is_integer() and abs(cell) < 1e21 else repr(cell)
+    return f"{text}0" if re.fullmatch(r"-?\d{1,3}\.\d{3}", text) else text  # so not thousands

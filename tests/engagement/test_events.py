@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxbayes as jb
+from jaxbayes.readers import activity
+from tests.monte_carlo import assert_share
+
+OPTIONS = {
+    "user": "user",
+    "time": "at",
+    "session": "order",
+    "sums": ["price"],
+    "distinct": ["item"],
+}
+DAY_ONE = pd.Timestamp("2024-01-01")
+
+
+def make_log(users=1500, joining=0, fading=0.0):
+    """Orders of a few items, at each user's own rate, from the day that they join."""
+    rng = np.random.default_rng(0)
+    who = np.repeat(np.arange(users), rng.poisson(rng.lognormal(1.8, 0.9, users)))
+    day, joined = rng.uniform(0, 182, len(who)), rng.uniform(0, joining, users)
+    kept = (day > joined[who]) & (rng.random(len(who)) > fading * day / 182)
+    who, day = np.append(np.arange(users), who[kept]), np.append(joined, day[kept])
+    order = np.repeat(np.arange(len(who)), 1 + rng.poisson(1, len(who)))
+    columns = {"user": np.char.zfill(who[order].astype(str), 5), "order": order}
+    columns["at"] = DAY_ONE + pd.to_timedelta(day[order], "D").round("s")
+    prices = rng.lognormal(2, 1, len(order)).round(2) * rng.choice(
+        [1, -1], len(order), p=[0.98, 0.02]
+    )
+    return pd.DataFrame(columns | {"price": prices, "item": rng.integers(30, size=len(order))})
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    log = make_log()
+    log.loc[5:9, "user"] = None
+    return log, jb.engagement.fit_events(log, **OPTIONS, start="2024-02-01", end="2024-06-01")
+
+
+def test_the_table_is_that_of_a_plain_group_by(fitted, monkeypatch):
+    log, fit = fitted
+    end = pd.Timestamp("2024-06-01")
+    inside = log[(log["at"] >= "2024-02-01") & (log["at"] < end)]
+    expected = inside.groupby("user").agg(
+        sessions=("order", "nunique"),
+        events=("order", "size"),
+        active_days=("at", lambda times: times.dt.date.nunique()),
+        total_price=("price", "sum"),
+        distinct_item=("item", "nunique"),
+        days_since_last=("at", lambda times: (end - times.max()) / pd.Timedelta("1D")),
+    )
+    expected = expected.reindex(sorted(log.loc[log["at"] < end, "user"].dropna().unique())).fillna(
+        {"days_since_last": 121}
+    )
+    scores = fit.score(log)
+    monkeypatch.setattr(activity, "_EVENTS_AT_ONCE", 15_000)
+    shuffled = log.sample(frac=1, random_state=0)
+    found = fit.activity(shuffled).set_index("user")
+    np.testing.assert_allclose(found, expected.fillna(0), atol=1e-8)
+    pd.testing.assert_frame_equal(fit.score(shuffled), scores)
+    assert scores["user"].tolist() == expected.index.tolist()
+    assert scores["sd"].min() > 0.05
+    notes = " ".join(fit.notes)
+    assert "5 with no user were left out" in notes
+    assert f"{(log.dropna()['price'] < 0).sum()} with a negative price" in notes
+    assert f"no event in their window: {expected['sessions'].isna().sum()} of" in notes
+
+
+def halves_apart(fit, log, sessions):
+    """Standardised differences between the scores of random halves."""
+    number = log.groupby(sessions).ngroup()
+    side = np.random.default_rng(1).random(number.max() + 1)[number] < 0.5
+    first, second = (fit.score(log[half]).set_index(fit.design.id) for half in (side, ~side))
+    return ((first["score"] - second["score"]) / np.hypot(first["sd"], second["sd"])).dropna()
+
+
+def test_intervals_cover_the_differences_between_halves(fitted):
+    z = halves_apart(fitted[1], fitted[0], ["order"])
+    assert_share(z.abs() < 1.96, 0.95, slack=0.01)
+    assert z.std() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "sessions"),
+    [
+        (
+            "retail_events.parquet",
+            {
+                "user": "CustomerID",
+                "time": "InvoiceDate",
+                "session": "InvoiceNo",
+                "sums": ["Quantity*UnitPrice"],
+            },
+            ["InvoiceNo"],
+        ),
+        (
+            "cdnow_events.txt",
+            {"user": "customer_id", "time": "date", "sums": ["dollar_value"]},
+            ["customer_id", "date"],
+        ),
+    ],
+)
+def test_real_logs_are_calibrated(name, options, sessions, reference):
+    path = reference / "engagement" / name
+    log = pd.read_parquet(path) if "parquet" in name else pd.read_csv(path, sep=r"\s+", dtype=str)
+    z = halves_apart(jb.engagement.fit_events(path, **options), log, sessions)
+    assert (z.abs() < 1.96).mean() > 0.88
+    assert z.std() > 0.6
+
+
+def test_a_saved_fit_scores_later_windows(fitted, tmp_path):
+    log, fit = fitted
+    fit.save(tmp_path / "events.fit")
+    loaded, later = (
+        jb.load(tmp_path / "events.fit"),
+        log.assign(at=log["at"] + pd.Timedelta("364D")),
+    )
+    with pytest.raises(jb.InputError, match="Move the window"):
+        loaded.score(later)
+    moved = loaded.until(pd.Timestamp("2024-06-01") + pd.Timedelta("364D"))
+    pd.testing.assert_frame_equal(moved.score(later), fit.score(log))
+
+
+def test_cohorts_that_differ_only_in_age_are_alike_on_equal_windows():
+    log = make_log(3000, joining=60)
+    fair = jb.engagement.fit_events(log, **OPTIONS, cohort="month").compare(level=0.999)
+    assert fair[["baseline", "group"]].to_numpy().tolist() == [["2024-01", "2024-02"]]
+    assert fair["low"][0] < 0 < fair["high"][0]
+    log["month"] = log["at"].dt.month
+    assert jb.engagement.fit_events(log, **OPTIONS, group="month").compare()["high"][0] < 0
+
+
+def test_a_trend_follows_the_same_users_while_others_join():
+    fit = jb.engagement.fit_events(
+        make_log(3000, joining=120, fading=0.7), **OPTIONS, trend="month"
+    )
+    assert fit.groups == ["2024-02", "2024-03", "2024-04", "2024-05", "2024-06"]
+    assert len(set(fit.counts)) == 1
+    assert fit.compare()["high"].iloc[-1] < -0.2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"start": "2030-01-01"}, "runs from 2024-01-01"),
+        ({"end": "soon"}, "end is 'soon'"),
+        ({"window": 500}, "no user with a whole window"),
+        ({"cohort": "year"}, "'week', 'month'"),
+        ({"cohort": "week", "trend": "week"}, "only one of"),
+        ({"sums": ["price*cost"]}, "no column 'cost'"),
+        ({"errors": {"price": 1}}, "needs a table of users"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(jb.InputError, match=message):
+        jb.engagement.fit_events(make_log(20), **OPTIONS | options)

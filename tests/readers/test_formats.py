@@ -1,0 +1,71 @@
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxbayes import InputError
+from jaxbayes.readers import unpacking
+from jaxbayes.readers.sources import read_table
+
+USERS = pd.DataFrame(
+    {"id": ["007", "2024-01-05", "1e3", "x", "y", "z"], "spend": [1.234, 5, np.nan, -0.25, 0, 1e9]}
+)
+
+
+def write(path):
+    if ".json" in path.name:
+        USERS.to_json(path, orient="records", lines=".jsonl" in path.name)
+    elif path.suffix == ".xlsx":
+        with pd.ExcelWriter(path) as book:
+            pd.DataFrame({"Notes": ["From the shop"]}).to_excel(
+                book, sheet_name="About", index=False
+            )
+            USERS.to_excel(book, sheet_name="Users", index=False, startrow=2, startcol=1)
+            book.sheets["Users"]["A1"] = "Users in March"
+    elif path.suffix == ".txt":
+        path.write_text(USERS.to_string(index=False, float_format="{:.4f}".format))
+    else:
+        USERS.to_csv(path, index=False)
+    return path
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["jsonl", "jsonl.gz", "json", "xlsx", "txt", "csv.zip", "csv.bz2", "csv.xz", "jsonl.zip"],
+)
+def test_every_format_gives_the_same_table(ending, tmp_path):
+    table = read_table(write(tmp_path / f"users.{ending}"))
+    assert list(table.as_written("id")) == USERS["id"].tolist()
+    np.testing.assert_array_equal(table.numbers("spend"), USERS["spend"])
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "xlsx", "csv.zip", "csv.bz2", "csv.xz"])
+def test_a_damaged_file_is_named(ending, tmp_path):
+    path = write(tmp_path / f"users.{ending}")
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(InputError, match=f"users.{ending}"):
+        read_table(path)
+
+
+def test_a_cell_of_text_among_numbers_is_named(tmp_path):
+    (path := tmp_path / "users.jsonl").write_text('{"x": 1.5}\n{"x": 2}\n{"x": "lots"}\n')
+    with pytest.raises(InputError, match="column 'x', row 3: 'lots'"):
+        read_table(path).numbers("x")
+
+
+def test_several_tables_and_large_archives_are_refused(tmp_path, monkeypatch):
+    with (
+        pd.ExcelWriter(tmp_path / "two.xlsx") as book,
+        zipfile.ZipFile(tmp_path / "two.zip", "w") as zipped,
+    ):
+        for name in ("March", "April"):
+            USERS.to_excel(book, sheet_name=name)
+            zipped.writestr(name, USERS.to_csv())
+    for name in ("two.xlsx", "two.zip"):
+        with pytest.raises(InputError, match="'March', 'April'"):
+            read_table(tmp_path / name)
+    monkeypatch.setattr(unpacking, "MOST_UNPACKED_GIB", 1e-8)
+    for ending in ("zip", "xz"):
+        with pytest.raises(InputError, match="unpacks to more than"):
+            read_table(write(tmp_path / f"users.csv.{ending}"))
