@@ -16,7 +16,9 @@ def workbook_cells(path: Path) -> pa.Table:
     """Of the one sheet that holds a table. Sheets of a few notes do not count."""
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+            ]
             tables = [sheet for sheet in sheets if sheet.width > 1 and sheet.height > 5]
             if len(tables) > 1:
                 raise InputError(
