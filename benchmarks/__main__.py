@@ -15,6 +15,7 @@ CLAIMS = (
     "large_files",
     "scaling",
     "variants",
+    "many_fits",
     "shuffles",
     "sweeps",
     "accelerator",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxbayes.engagement.result import load
     from jaxbayes.engine.batches import monte_carlo
     from jaxbayes.engine.cluster import join_cluster
+    from jaxbayes.engine.many import sample_many
     from jaxbayes.engine.posterior import Posterior
     from jaxbayes.engine.sampling import sample, sample_rows
 
@@ -27,6 +28,7 @@ __all__ = [
     "monte_carlo",
     "playlist",
     "sample",
+    "sample_many",
     "sample_rows",
 ]
 
@@ -36,6 +38,7 @@ _HOMES = {
     "load": "engagement.result",
     "monte_carlo": "engine.batches",
     "sample": "engine.sampling",
+    "sample_many": "engine.many",
     "sample_rows": "engine.sampling",
 }
 

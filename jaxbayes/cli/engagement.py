@@ -3,13 +3,13 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxbayes.cli import engagement_events, engagement_fit
 from jaxbayes.cli.engagement_output import Row, check_as_json, comparison_as_text
-from jaxbayes.cli.options import AsJson, Data, Device, Level, Scores, numbers, text_option
+from jaxbayes.cli.options import AsJson, Data, Device, Level, Scores, Seed, numbers, text_option
 from jaxbayes.cli.printing import leave_output_to_first_process, print_json, records, show_rows
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.files import check_outputs
@@ -131,6 +131,40 @@ def curve(
     """Show each column along engagement, in its own units."""
     check_outputs([saved], table=output)
     show_rows([_load(saved).curve(numbers("--theta", theta), level=level)], output, as_json)
+
+
+@app.command()
+def sweep(
+    users: Annotated[str, text_option("In both groups together.", "N[,N...]")],
+    difference: Annotated[str, text_option("In population sds.", "D[,D...]")],
+    saved: Annotated[str | None, typer.Argument(metavar="[FIT]", help="Gives the line.")] = None,
+    noise: Annotated[str, text_option("A factor on the noise.", "F[,F...]")] = "1",
+    slope: Annotated[str | None, text_option("Instead of a fit.", "1,0.8,0.5")] = None,
+    noise_sd: Annotated[str | None, text_option("One, or one for each slope.", "SD")] = None,
+    fits: Annotated[int, typer.Option(help="For each setting.")] = 200,
+    power: Annotated[float, typer.Option(help="What users_needed aims at.")] = 0.8,
+    output: Output = None,
+    level: Level = 0.95,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate and fit two groups many times, for bias, coverage and power."""
+    check_outputs([saved] if saved else [], table=output)
+    texts = {
+        "users": users,
+        "difference": difference,
+        "noise": noise,
+        "slope": slope,
+        "noise_sd": noise_sd,
+    }
+    grid: Any = {
+        n: numbers(f"--{n.replace('_', '-')}", t) for n, t in texts.items() if t is not None
+    }
+    from jaxbayes import engagement
+
+    fit = _load(saved) if saved else None
+    table = engagement.sweep(fit, **grid, fits=fits, power=power, level=level, seed=seed)
+    show_rows([table], output, as_json)
 
 
 def _load(path: str) -> "Fit":

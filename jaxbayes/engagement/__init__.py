@@ -7,11 +7,12 @@ from jaxbayes.engagement.comparison import compare_models
 from jaxbayes.engagement.fitting import fit
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.simulation import simulate
+from jaxbayes.engagement.sweeps import sweep
 
 if TYPE_CHECKING:
     from jaxbayes.engagement.event_fitting import fit_events
 
-__all__ = ["Check", "Fit", "compare_models", "fit", "fit_events", "simulate"]
+__all__ = ["Check", "Fit", "compare_models", "fit", "fit_events", "simulate", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

@@ -41,6 +41,20 @@ class Model:
             line = part.apply(line, params, data)
         return line
 
+    def reported(
+        self,
+        draws: dict[str, np.ndarray],
+        data: dict[str, Any],
+        design: Design,
+        shares: np.ndarray,
+        anchor: int | None,
+        rising: int | None,
+    ) -> dict[str, np.ndarray]:
+        """`to_reported`, for draws as (chain, draw, ...)."""
+        line, run = self.line(draw_last(draws), data), draws["centre"].shape[:2]
+        found = to_reported(line, design, shares, anchor, rising)
+        return {n: np.moveaxis(v, -1, 0).reshape(*run, *v.shape[:-1]) for n, v in found.items()}
+
 
 def sample_posterior(
     prepared: Prepared,
@@ -69,11 +83,6 @@ def sample_posterior(
     data = model_data(design, model.parts, scatter_map, prepared.counts)
     shares = prepared.counts / prepared.counts.sum()
 
-    def derived(draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        line, run = model.line(draw_last(draws), data), draws["centre"].shape[:2]
-        reported = to_reported(line, design, shares, units_of, anchor)
-        return {n: np.moveaxis(v, -1, 0).reshape(*run, *v.shape[:-1]) for n, v in reported.items()}
-
     return sample_rows(
         partial(row_logdensity, linked=design.linked, pivot=prepared.pivot),
         rows,
@@ -82,7 +91,7 @@ def sample_posterior(
         precompute=model.line,
         vectorised=True,
         data=data,
-        derived=derived,
+        derived=lambda draws: model.reported(draws, data, design, shares, units_of, anchor),
         labels={name: axes for name, axes in labels_of(design).items() if axes},
         **engine_options,
     )

@@ -44,11 +44,11 @@ def simulate(
         columns = _DEFAULT_NAMES[:size] if size <= 4 else [f"x{i + 1}" for i in range(size)]
     if len(set(columns)) != size or not size:
         raise InputError(f"There are {size} slopes and the columns {columns}. Give a name to each.")
-    slopes = _numbers("slope", slope, size)
-    intercepts = _numbers("intercept", intercept, size)
-    noise_sds = _numbers("noise_sd", noise_sd, size, low=0)
-    error_range = None if errors is None else _numbers("errors", errors, 2, low=0)
-    chance = _numbers("missing", missing, 1, low=0, high=1)[0]
+    slopes = checked_numbers("slope", slope, size)
+    intercepts = checked_numbers("intercept", intercept, size)
+    noise_sds = checked_numbers("noise_sd", noise_sd, size, low=0)
+    error_range = None if errors is None else checked_numbers("errors", errors, 2, low=0)
+    chance = checked_numbers("missing", missing, 1, low=0, high=1)[0]
 
     by_group = [given for given in (mu, sigma) if isinstance(given, Mapping)]
     labels = list(by_group[0]) if by_group else [None]
@@ -56,8 +56,8 @@ def simulate(
         raise InputError("mu and sigma name different groups, or none. Give both the same labels.")
     mus, sigmas = ([g[k] for k in labels] if isinstance(g, Mapping) else g for g in (mu, sigma))
     group = np.arange(count) % len(labels)
-    theta = _numbers("sigma", sigmas, len(labels), low=0)[group] * rng.standard_normal(count)
-    theta += _numbers("mu", mus, len(labels))[group]
+    theta = checked_numbers("sigma", sigmas, len(labels), low=0)[group] * rng.standard_normal(count)
+    theta += checked_numbers("mu", mus, len(labels))[group]
 
     frame: dict[str, Any] = {}
     stated = {}
@@ -78,7 +78,7 @@ def simulate(
     return pd.DataFrame(frame, copy=False)
 
 
-def _numbers(
+def checked_numbers(
     name: str, given: Any, size: int, low: float = -np.inf, high: float = np.inf
 ) -> np.ndarray:
     try:

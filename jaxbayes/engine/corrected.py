@@ -28,12 +28,13 @@ def corrected_draws(
     frame: Frame,
     chains: int,
     draws: int,
+    thinning: int,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Draws | None:
     """None if the proposal is poor. After Ctrl-C, there are fewer draws than were asked for."""
     probes = _probes(frame)
-    z = np.concatenate([probes, _propose(rng, chains * (_BURN_IN + draws), target.size)])
+    z = np.concatenate([probes, _propose(rng, chains * (_BURN_IN + draws) * thinning, target.size)])
     positions, log_proposal = frame.position(z), _log_proposal(z)
     progress.stage("Sampling", len(z))
     values, done, checked = np.empty(len(z)), 0, len(probes) + 64
@@ -44,15 +45,18 @@ def corrected_draws(
                 done += len(batch)
                 if done >= min(checked, len(z)):  # at doubling intervals, to give up early
                     log_weights, checked = (values - log_proposal)[:done], 2 * done
-                    limit = np.median(log_weights[len(probes) :]) + np.log(_HEAVIEST_WEIGHT)
+                    limit = np.median(log_weights[len(probes) :]) + np.log(
+                        _HEAVIEST_WEIGHT * thinning
+                    )
                     if not log_weights.max() < limit:
                         return None
     except KeyboardInterrupt:
-        if done < len(probes) + chains * (_BURN_IN + 1):
+        if done < len(probes) + chains * (_BURN_IN + 1) * thinning:
             raise
     offered = np.arange(len(probes), done - (done - len(probes)) % chains).reshape(-1, chains)
-    kept, acceptance = _metropolis(values - log_proposal, offered, rng)
-    if acceptance.mean() < _LEAST_ACCEPTANCE:
+    found = _metropolis(values - log_proposal, offered, rng)
+    kept, acceptance = (np.ascontiguousarray(part[:, ::thinning][:, _BURN_IN:]) for part in found)
+    if acceptance.mean() < _LEAST_ACCEPTANCE / thinning**0.5:
         return None
     diverging = np.zeros(kept.shape, bool)
     return positions[kept], {
@@ -85,10 +89,14 @@ def _log_proposal(z: np.ndarray) -> np.ndarray:
 def _metropolis(
     log_weights: np.ndarray, offered: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From proposals' indices as (step, chain): those held and the chances, as (chain, draw)."""
-    held, chances, uniforms = offered.copy(), np.ones(offered.shape), rng.random(offered.shape)
-    for step in range(1, len(offered)):
-        gain = log_weights[offered[step]] - log_weights[held[step - 1]]
-        chances[step] = np.exp(np.minimum(np.nan_to_num(gain, nan=0.0), 0))
-        held[step] = np.where(uniforms[step] < chances[step], offered[step], held[step - 1])
-    return held[_BURN_IN:].T, np.ascontiguousarray(chances[_BURN_IN:].T)
+    """From proposals' indices as (step, chain): those held and the chances, as (chain, step)."""
+    own, held = log_weights[offered], []
+    bars = own + rng.exponential(size=own.shape)  # a proposal is taken if the weight held is lower
+    for weights, limits in zip(own.T.tolist(), bars.T.tolist(), strict=True):
+        step = 0
+        held.append(
+            [step := new if weights[step] <= bar else step for new, bar in enumerate(limits)]
+        )
+    kept = np.take_along_axis(offered.T, np.array(held), axis=1)
+    gain = own.T - log_weights[np.hstack([kept[:, :1], kept[:, :-1]])]
+    return kept, np.exp(np.minimum(np.nan_to_num(gain, nan=0.0), 0))

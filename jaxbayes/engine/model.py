@@ -34,9 +34,11 @@ class Model:
         weight = blocks.prior_weight[0]
         return weight * value + total, pull_back((weight, gradient))[0]
 
-    def values(self, positions: jax.Array, data: Any, blocks: Blocks) -> jax.Array:
+    def values(self, positions: jax.Array, data: Any, blocks: Blocks | None) -> jax.Array:
         """At many positions, in one pass over the rows."""
         values, params = jax.vmap(self._outside_rows, (0, None))(positions, data)
+        if blocks is None:
+            return values
         return blocks.prior_weight[0] * values + sums(self._of_row(data), params, blocks)
 
     def _outside_rows(self, position: jax.Array, data: Any) -> tuple[jax.Array, Any]:

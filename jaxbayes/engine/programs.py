@@ -29,7 +29,7 @@ class Programs:
         self._size, self._placement = model.layout.size, build.placement
         self._gradient = jax.jit(self._placement.summed(lambda *a: model.value_and_gradient(*a)))
         # On a CPU, the intermediate values for this many positions still fit the cache.
-        self.positions_at_once = 32 if self._placement.wide else 8
+        self.positions_at_once = 1024 if build.cheap else 32 if self._placement.wide else 8
         self.used = False
 
     @cached_property

@@ -12,11 +12,14 @@ class Progress:
     def __init__(self, wanted: bool) -> None:
         self._due = time.monotonic() + _QUIET_SECONDS if wanted else float("inf")
         self._bar: Any = None
-        self._label, self._total, self._done = "", 0, 0.0
+        self._total: int | None = 0
+        self._label, self._done = "", 0.0
 
     @classmethod
     @contextmanager
-    def for_stage(cls, given: "bool | Progress", label: str, total: int) -> Iterator["Progress"]:
+    def for_stage(
+        cls, given: "bool | Progress", label: str, total: int | None
+    ) -> Iterator["Progress"]:
         """A bar for one stage, or the caller's own if this is part of a longer run."""
         if isinstance(given, Progress):
             yield given
@@ -32,7 +35,7 @@ class Progress:
         if self._bar is not None:
             self._bar.stop()
 
-    def stage(self, label: str, total: int) -> None:
+    def stage(self, label: str, total: int | None) -> None:
         self._label, self._total, self._done = label, total, 0
         if self._bar is not None:
             self._bar.reset(self._bar.task_ids[0], total=total, description=label)

@@ -56,11 +56,11 @@ class Run:
         self._rng = np.random.default_rng(seed_number(seed))
         inits: list[Any] = list(init) if isinstance(init, list | tuple) and init else [init]
         self.layout: Layout = layout_of(inits[0], bounds)
-        self._chains = whole_number("chains", chains, least=1, most=MOST_CHAINS)
-        most_draws = MOST_KEPT_VALUES // (self._chains * (self.layout.size + 10))
-        self._draws = whole_number("draws", draws, least=1, most=most_draws)
-        self._starts = [self.layout.pack(start) for start in inits]
-        self.params = self.layout.unpack(self._starts[0])[0]
+        self.chains = whole_number("chains", chains, least=1, most=MOST_CHAINS)
+        most_draws = MOST_KEPT_VALUES // (self.chains * (self.layout.size + 10))
+        self.draws = whole_number("draws", draws, least=1, most=most_draws)
+        self.starts = [self.layout.pack(start) for start in inits]
+        self.params = self.layout.unpack(self.starts[0])[0]
 
     def sample(
         self,
@@ -79,7 +79,7 @@ class Run:
 
         def target(journal: Journal, *, hold: bool) -> Target:
             supply = Supply(rows, model, placement, memory, hold=hold) if rows else None
-            return Target(model, data, supply, placement, self._chains, journal)
+            return Target(model, data, supply, placement, self.chains, journal)
 
         def owner() -> list[Any]:
             functions = model.density, model.row_density, model.precompute
@@ -94,31 +94,32 @@ class Run:
         ):
             posterior = self._draw(lambda hold: target(journal, hold=hold), rows, sampler, progress)
             journal.finished = not posterior.interrupted
-        dims = {name: list(axes) for name, axes in self._labels.items()}
-        coords = {
-            axis: list(found) for axes in self._labels.values() for axis, found in axes.items()
-        }
-        posterior = replace(posterior, dims=dims, coords=coords)
+        posterior = self.labelled(posterior)
         if not posterior.diagnostics.ok:
             warnings.warn(posterior.diagnostics.verdict, ConvergenceWarning, stacklevel=3)
         return posterior
+
+    def labelled(self, posterior: Posterior) -> Posterior:
+        labels = self._labels
+        coords = {axis: list(found) for axes in labels.values() for axis, found in axes.items()}
+        return replace(posterior, dims={n: list(axes) for n, axes in labels.items()}, coords=coords)
 
     def _draw(
         self, build: Callable[[bool], Target], rows: Rows | None, sampler: str, progress: Progress
     ) -> Posterior:
         target = build(sampler == "nuts")
         if target.streamed and (sampler == "nuts" or not target.dense):
-            target(self._starts[0])  # one pass, to time it
+            target(self.starts[0])  # one pass, to time it
             target = self._held(target, build)
         choice = Choice(target, sampler)  # which starts to compile in the background
-        if not np.isfinite(target(self._starts[0])[0]):
-            raise InputError(_bad_start(float(target.raw(self._starts[:1])[0][0]), rows))
-        regions = find_regions(target, self._starts, self._report, self._rng)
-        runner = Runner(target, self._chains, self._rng, progress)
-        posterior = choice.corrected(runner, regions, self._report, self._draws)
+        if not np.isfinite(target(self.starts[0])[0]):
+            raise InputError(_bad_start(float(target.raw(self.starts[:1])[0][0]), rows))
+        regions = find_regions(target, self.starts, self.report, self._rng)
+        runner = Runner(target, self.chains, self._rng, progress)
+        posterior = choice.corrected(runner, regions, self.report, self.draws)
         if posterior is None:
             runner.target = self._held(target, build)
-            posterior = sample_until_sound(runner, regions, self._report, self._draws)
+            posterior = sample_until_sound(runner, regions, self.report, self.draws)
         if not posterior.interrupted:
             choice.finish_compiling()
         return posterior
@@ -129,7 +130,7 @@ class Run:
             return target
         if target.supply.fits:
             return build(True)
-        passes = _FEWEST_STEPS * self._chains * (self._draws + 500)
+        passes = _FEWEST_STEPS * self.chains * (self.draws + 500)
         gib = target.supply.bytes / 2**30
         raise InputError(
             f"This fit needs NUTS, and its {target.rows:,} rows ({gib:.3g} GiB) do not fit in "
@@ -140,9 +141,12 @@ class Run:
             "parameter is well determined: merge small groups, and drop what few rows speak to."
         )
 
-    def _report(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+    def report(
+        self, positions: np.ndarray, derived: Derived | None = None
+    ) -> dict[str, np.ndarray]:
         params = self.layout.unpack(positions)[0]
-        reported = params if self._derived is None else self._derived(params)
+        derived = derived or self._derived
+        reported = params if derived is None else derived(params)
         if not isinstance(reported, Mapping) or not all(
             np.shape(values)[:2] == positions.shape[:2] for values in reported.values()
         ):

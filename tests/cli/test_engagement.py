@@ -130,3 +130,11 @@ def test_events(command):
     assert scores.startswith("user,score,sd,low,high,percentile\n00000,")
     assert command("engagement score e.fit log.csv").out == scores
     assert command("engagement score e.fit log.csv --end 2024-05-01").out != scores
+
+
+def test_sweep(command):
+    rows = json.loads(
+        command("engagement sweep --users 2000 --difference 0:0.2:0.2 --fits 3 --json").out
+    )
+    expected = jb.engagement.sweep(users=2000, difference=[0, 0.2], fits=3)
+    assert [row["bias"] for row in rows] == expected["bias"].tolist()
