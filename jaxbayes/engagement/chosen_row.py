@@ -1,0 +1,62 @@
+"""One row of a table, and where the fit places it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxbayes.checks import whole_number
+from jaxbayes.engagement.checking import _noise_covariance, heights_at
+from jaxbayes.engagement.scores import interval_ends, score_users
+from jaxbayes.engagement.users import Users
+from jaxbayes.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxbayes.engagement.result import Fit
+
+
+class ChosenRow(NamedTuple):
+    """Arrays are by column, and all but `given` are standardised."""
+
+    number: int
+    score: float
+    interval: np.ndarray
+    outlier: float
+    given: np.ndarray
+    values: np.ndarray
+    limited: np.ndarray
+    on_curve: np.ndarray  # at its score
+    noise: np.ndarray  # (column, column)
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """In sds of the noise. NaN for a blank, a limit or a cell without noise."""
+        sd = np.sqrt(self.noise.diagonal())
+        return (self.values - self.on_curve) / np.where((sd > 0) & ~self.limited, sd, np.nan)
+
+
+def choose_row(fit: Fit, data: Any, row: int | None, level: float) -> ChosenRow | None:
+    if row is None:
+        return None
+    number, before, scorer = whole_number("row", row, least=1), 0, fit.scorer
+    if data is None:
+        raise InputError("row is given without data. Pass the table that holds the row.")
+    for table, users, pivot in fit._each(data, lambda table: (table, *scorer.read(table))):
+        if (index := number - 1 - before) >= len(users):
+            before += len(users)
+            continue
+        user = Users.from_arrays(fit.design, {k: v[[index]] for k, v in users.arrays().items()})
+        score, sd, outlier = score_users(user, scorer.draws, pivot, "cpu")[:, 0]
+        return ChosenRow(
+            number,
+            score,
+            score + sd * interval_ends(user, scorer.central, pivot, level)[:, 0],
+            outlier,
+            np.array([table.numbers(name)[index] for name in fit.columns]),
+            user.standardised(slice(None))[:, 0],
+            np.array([np.any(user.limits.get(column, 0)) for column in range(len(user.values))]),
+            heights_at(scorer.central, np.array([score]))[:, 0, 0],
+            _noise_covariance(user, scorer.central),
+        )
+    raise InputError(f"row is {number:,}, but the data have {before:,}. Count from 1.")

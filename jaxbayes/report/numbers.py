@@ -1,0 +1,38 @@
+"""Numbers as a reader would write them."""
+
+import math
+
+
+def plain(value: float, digits: int = 3, sign: str = "") -> str:
+    """With at least `digits` significant digits, unless it is whole. A missing one is a dash."""
+    if not math.isfinite(value):
+        return "\N{EN DASH}"
+    whole = 10 ** (digits - 1) <= abs(value) < 1e12
+    return _with_minus(format(float(value), f"{sign}z,.0f" if whole else f"{sign}z,.{digits}g"))
+
+
+def signed(value: float, places: int = 2) -> str:
+    return _with_minus(f"{value:+z.{places}f}")
+
+
+def brief(value: float) -> str:
+    """For an axis or a cell of a map: 1,200, but 15k and 2.5M."""
+    for least, unit, letter in (1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k"):
+        if least <= abs(value) < 1e12:
+            return plain(value / unit) + letter
+    return plain(value)
+
+
+def chance(probability: float) -> str:
+    """Never rounded to certainty."""
+    if 0.01 <= probability <= 0.99:
+        return f"{probability:.0%}"
+    return "under 1%" if probability < 0.5 else "over 99%"
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def _with_minus(text: str) -> str:
+    return text.replace("-", "\N{MINUS SIGN}")
