@@ -1,5 +1,6 @@
 """`jaxbayes playlist heard|remaining|stop|status`: the exact answers, which need no JAX."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,6 +28,7 @@ def heard(
     prior: options.Prior = "1,1",
     removal: options.Removal = "1",
     seed: Seed = 0,
+    report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """How many different songs have I heard?
@@ -38,6 +40,7 @@ def heard(
         raise InputError("Give either --plays, with --plays-per-day if you like, or --log FILE.")
     if log is None and (prior, removal) != ("1,1", "1"):
         raise InputError("--prior and --removal apply only to a log. Give --log FILE.")
+    check_outputs([log] if log else [], report, table=None)
     from jaxbayes import playlist
 
     if log is None:
@@ -46,13 +49,18 @@ def heard(
     else:
         given = options.log_arguments(log, None, None, prior, removal)
         answers = [playlist.heard_so_far(songs, **given, seed=seed)]
+    labels = f"Different songs heard, of {songs:,}", "Repeats", "Songs heard exactly once"
+    named = dict(zip(labels, answers, strict=False))
+    if report:
+        from jaxbayes.playlist.page import write_answers
+
+        options.write_report(partial(write_answers, named), report)
     if as_json:
         print_json(
             dict(zip(("heard", "repeats", "heard_once"), map(as_numbers, answers), strict=False))
         )
         return
-    labels = f"Different songs heard, of {songs:,}", "Repeats", "Songs heard exactly once"
-    for label, answer in zip(labels, answers, strict=False):
+    for label, answer in named.items():
         print(f"{label}: {answer}.")
 
 
@@ -64,13 +72,16 @@ def remaining(
     bad: options.FoundBad = None,
     prior: options.Prior = "1,1",
     removal: options.Removal = "1",
+    report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """How many bad songs remain?"""
     given = options.log_arguments(log, played, bad, prior, removal)
+    check_outputs([log] if log else [], report, table=None)
     from jaxbayes.playlist import bad_left
 
     left = bad_left(songs, **given)
+    options.write_report(left.report, report)
     if as_json:
         print_json(_remaining_as_json(left))
     else:
@@ -92,14 +103,17 @@ def stop(
     clean_run: options.CleanRun = None,
     plays_per_day: options.PlaysPerDay = None,
     seed: Seed = 0,
+    report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Can I stop, and if not, when?"""
     given = options.log_arguments(log, played, bad, prior, removal)
+    check_outputs([log] if log else [], report, table=None)
     from jaxbayes.playlist import should_stop
 
     rule = options.rule_options(context.params)
     decision = should_stop(songs, **given, **rule, plays_per_day=plays_per_day, seed=seed)
+    options.write_report(decision.report, report)
     if as_json:
         print_json(decision_as_json(decision))
     else:
@@ -123,13 +137,14 @@ def status(
     plays_per_day: options.PlaysPerDay = None,
     output: Annotated[Path | None, typer.Option(help="Write the songs not yet heard here.")] = None,
     seed: Seed = 0,
+    report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer all three questions from a Spotify export.
 
     Bad songs left and when to stop need --original, since no export records a removal.
     """
-    check_outputs([*filter(None, (history, playlist, original))], table=output)
+    check_outputs([*filter(None, (history, playlist, original))], report, table=output)
     from jaxbayes.playlist import from_exports
 
     found = from_exports.status(
@@ -146,6 +161,7 @@ def status(
     )
     if output:
         write_rows(found.unheard_songs, output)
+    options.write_report(found.report, report)
     if as_json:
         decision = None if found.decision is None else decision_as_json(found.decision)
         unheard = records(found.unheard_songs)

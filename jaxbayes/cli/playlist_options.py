@@ -1,6 +1,9 @@
 """The options of the playlist commands, and how their text becomes Python's arguments."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -40,6 +43,8 @@ Original = Annotated[str | None, _option("An earlier snapshot, which shows the r
 Since = Annotated[str | None, _option("The day when curating began.", "YYYY-MM-DD")]
 MinSeconds = Annotated[float, _option("Shorter plays do not count.", "SECONDS")]
 
+Report = Annotated[Path | None, _option("Write an HTML page with pictures here.", "FILE")]
+
 Runs = Annotated[int, _option("Listeners to simulate, for each setting.", "N")]
 Stop = Annotated[bool, typer.Option("--stop", help="Stop when sure. A goal implies this.")]
 Shuffle = Annotated[
@@ -52,6 +57,12 @@ Orders = Annotated[int | None, _option("fewer-repeats: orders to choose from.", 
 RecentDays = Annotated[int | None, _option("fewer-repeats: days that count as recent.", "N")]
 Grid = Annotated[str, _option("Values: 20,40,60 or FIRST:LAST:STEP.", "LIST")]
 OptionalGrid = Annotated[str | None, _option("Values: 20,40,60 or FIRST:LAST:STEP.", "LIST")]
+
+
+def write_report(write: Callable[[Path], None], path: Path | None) -> None:
+    if path:
+        write(path)
+        print(f"Wrote the report to {path}.", file=sys.stderr)
 
 
 def log_arguments(

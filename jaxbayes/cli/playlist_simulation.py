@@ -48,12 +48,13 @@ def simulate(
     level: Level = 0.95,
     seed: Seed = 0,
     device: Device = "auto",
+    report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate many listeners in one setting."""
     if (bad is None) == (log is None):
         raise InputError("Give either --bad, or --log FILE to draw it from the posterior.")
-    check_outputs([log] if log else [], table=output)
+    check_outputs([log] if log else [], report, table=output)
     from jaxbayes import playlist
 
     lengths = numbers("--plays-per-day", plays_per_day)
@@ -78,10 +79,11 @@ def simulate(
         seed=seed,
         device=device,
     )
-    by_day: Any = result.by_day if output or as_json else None  # which may take all processes
+    by_day: Any = result.by_day if output or report or as_json else None  # may take all processes
     leave_output_to_first_process()
     if output:
         write_rows(by_day, output)
+    options.write_report(result.report, report)
     if as_json:
         summary = result.summary().to_dict("index")
         print_json({"runs": runs, "summary": summary, "by_day": records(by_day)})
@@ -114,10 +116,11 @@ def sweep(
     level: Level = 0.95,
     seed: Seed = 0,
     device: Device = "auto",
+    report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate every combination of the values given. Prints CSV unless told otherwise."""
-    check_outputs([], table=output)
+    check_outputs([], report, table=output)
     texts = {"songs": songs, "bad": bad, "plays_per_day": plays_per_day, "days": days}
     texts |= {"removal": removal, "plays_variance": plays_variance}
     grid: dict[str, Any] = {
@@ -137,4 +140,5 @@ def sweep(
         device=device,
     )
     leave_output_to_first_process()
+    options.write_report(frame.report, report)
     show_rows([frame], output, as_json)

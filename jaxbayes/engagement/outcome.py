@@ -80,4 +80,6 @@ def _by_tier(ranks: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """Tied users are shared among the tiers that they span, so no order of rows can matter."""
     _, index, counts = np.unique(ranks, return_inverse=True, return_counts=True)
     users, sums = (np.append(0, part.cumsum()) for part in (counts, np.bincount(index, outcome)))
-    return np.diff(np.interp(np.linspace(0, len(ranks), TIERS + 1), users, sums)) * TIERS / len(ranks)
+    return (
+        np.diff(np.interp(np.linspace(0, len(ranks), TIERS + 1), users, sums)) * TIERS / len(ranks)
+    )

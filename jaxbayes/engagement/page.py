@@ -11,9 +11,10 @@ from jaxbayes.checks import interval_level
 from jaxbayes.engagement import page_groups, page_outcome
 from jaxbayes.engagement.chosen_row import ChosenRow, choose_row
 from jaxbayes.engagement.outcome import contest
+from jaxbayes.engagement.seen_values import nearest_seen
 from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT
 from jaxbayes.files import PathLike, check_outputs
-from jaxbayes.report.numbers import chance, percent, plain, signed
+from jaxbayes.report.numbers import alike, chance, percent, plain, signed
 from jaxbayes.report.page import Bar, Block, Facts, Grid, Pictures, Verdict, fragment, write_page
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def notebook_html(fit: Fit) -> str:
             "Group differences": groups[1:],
             "Typical users": _typical(fit),
             "What was used, changed or dropped": _notes(fit),
+            "Sampler diagnostics": _diagnostics(fit),
         }
     )
 
@@ -75,7 +77,7 @@ def _verdict(fit: Fit, findings: list[str]) -> Verdict:
     check, problems = fit.checked, fit.checked.problems if fit.checked else []
     if not fit.diagnostics.ok:
         headline = "Do not rely on this fit: the sampler did not converge."
-        return Verdict(headline, ["See the diagnostics, and fit again.", *problems], "bad")
+        return Verdict(headline, ["The diagnostics say what to change.", *problems], "bad")
     if check is None:
         return Verdict("The sampler converged, but the fit was not checked.", findings)
     if problems:
@@ -108,7 +110,9 @@ def _curve(fit: Fit, users: Users | None, row: ChosenRow | None, level: float) -
         f"{len(panels) + 1} of the {len(fit.columns):,} columns are shown, those that follow "
         "engagement most closely.": len(panels) + 1 < len(fit.columns),
     }
-    return Pictures(panels, " ".join(text for text, applies in sentences.items() if applies))
+    return Pictures(
+        panels, " ".join(text for text, applies in sentences.items() if applies), small=True
+    )
 
 
 def _row(fit: Fit, row: ChosenRow | None, level: float) -> list[Block]:
@@ -126,7 +130,7 @@ def _row(fit: Fit, row: ChosenRow | None, level: float) -> list[Block]:
     rows = [
         [
             name,
-            plain(row.given[i], 5) + " (a limit)" * bool(row.limited[i]),
+            plain(row.given[i], 4) + " (a limit)" * bool(row.limited[i]),
             plain(float(fit.design.own_units(i, row.on_curve[i]))),
             signed(residuals[i], 1) if np.isfinite(residuals[i]) else plain(np.nan),
         ]
@@ -138,23 +142,21 @@ def _row(fit: Fit, row: ChosenRow | None, level: float) -> list[Block]:
 
 def _typical(fit: Fit) -> list[Block]:
     values = fit.curve([*_TYPICAL.values()])["value"].to_numpy().reshape(len(fit.columns), -1)
-    head = ["Column", *(f"{name} ({plain(at, sign='+' * bool(at))})" for name, at in _TYPICAL.items())]
-    rows: list[list[Any]] = [
-        [name, *_alike(own)] for name, own in zip(fit.columns, values, strict=True)
+    head = [
+        "Column",
+        *(f"{name} ({plain(at, sign='+' * bool(at))})" for name, at in _TYPICAL.items()),
     ]
-    caption = "The fitted value of each column at four scores, in the column's own units."
+    rows: list[list[Any]] = [
+        [name, *alike(nearest_seen(fit.design.transforms.get(name), own))]
+        for name, own in zip(fit.columns, values, strict=True)
+    ]
+    caption = "A typical user's values at four scores, in each column's own units."
     if fit.checked:
         head.append("Explained by engagement")
-        caption += " The last column is the share of its variance, after any transform."
+        caption += " The bar is a share of the column's variance, after any transform."
         for cells, share in zip(rows, fit.checked.reliability, strict=True):
             cells.append(Bar(0, share, f"{share:.0%}"))
     return _by_column(head, rows, np.abs(fit.scorer.central.loading[:, 0]), caption)
-
-
-def _alike(values: np.ndarray) -> list[str]:
-    """With the digits that it takes to tell large, close values apart."""
-    extra = np.log10(max(1.0, np.abs(values).max() / (np.ptp(values) or np.inf)))
-    return [plain(value, 3 + int(extra)) for value in values]
 
 
 def _by_column(head: Any, rows: list[Any], interest: np.ndarray, caption: str) -> list[Block]:

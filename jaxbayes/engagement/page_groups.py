@@ -20,7 +20,7 @@ def blocks(fit: Fit, level: float) -> list[Block]:
     if not fit.groups:
         return []
     frame = fit.compare(level=level).iloc[:, :6].assign(users=fit.counts[1:])
-    baseline, groups = fit.groups[0], list(frame.itertuples())
+    baseline, groups = fit.groups[0], list[Any](frame.itertuples())
     places = int(np.clip(1 - np.floor(np.log10((frame.high - frame.low).min() or 1)), 2, 5))
     caption = (
         f"Each group's mean engagement less that of {_quoted(baseline)} ({fit.counts[0]:,} users), "
@@ -59,7 +59,9 @@ def _finding(groups: list[Any], baseline: Any, level: float, places: int) -> str
             "different."
         )
     (only,) = groups
-    how = "more engaged than" if above else "less engaged than" if below else "not clearly apart from"
+    how = (
+        "more engaged than" if above else "less engaged than" if below else "not clearly apart from"
+    )
     size, low, high = (signed(value, places) for value in (only.difference, only.low, only.high))
     return (
         f"{_quoted(only.group)} is {how} {_quoted(baseline)}: {size} sd "

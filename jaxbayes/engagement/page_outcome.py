@@ -1,7 +1,7 @@
 """The page's account of the outcome, which names a baseline that wins."""
 
 from jaxbayes.engagement.outcome import Contest
-from jaxbayes.report.numbers import plain
+from jaxbayes.report.numbers import alike
 from jaxbayes.report.page import Bar, Block, Grid
 
 _TIERS = "Lowest fifth", "Second", "Middle", "Fourth", "Highest fifth"
@@ -13,21 +13,27 @@ def blocks(name: str | None, found: Contest | None, has_users: bool) -> list[Blo
     if name is None:
         return []
     if found is None:
-        why = "it needs numbers that vary, for 10 users or more" if has_users else "it needs the data"
+        why = (
+            "it needs numbers that vary, for 10 users or more" if has_users else "it needs the data"
+        )
         return [f"The outcome {name} is not shown: {why}."]
     binary, rankings = found.event is not None, found[:3]
     measure = "AUC" if binary else "rank correlation"
     start = min(0, *(ranking.tiers.min() for ranking in rankings))
     width = max(0, *(ranking.tiers.max() for ranking in rankings)) - start or 1.0
 
+    means = [value for ranking in rankings for value in ranking.tiers]
+    texts = dict(zip(means, [f"{m:.1%}" for m in means] if binary else alike(means), strict=True))
+
     def bar(value: float, muted: bool) -> Bar:
         low, high = sorted([-start / width, (value - start) / width])
-        return Bar(low, high, f"{value:.1%}" if binary else plain(value), muted=muted)
+        return Bar(low, high, texts[value], muted=muted)
 
     rows: list[list[str | Bar]] = [
         [tier, *(bar(ranking.tiers[i], ranking is not found.score) for ranking in rankings)]
         for i, tier in enumerate(_TIERS)
-    ][::-1]
+    ]
+    rows.reverse()
     skills = [f"{ranking.skill:.3f}" for ranking in rankings]
     rows.append([measure[0].upper() + measure[1:], *(Bar(0, 0, skill) for skill in skills)])
     head = "Tier", "Engagement score", "Mean of normal scores", f"Best column: {found.column}"

@@ -12,6 +12,7 @@ from jaxbayes.canvas import BLUE, GREY, INK, ORANGE, Panel, figure, label
 from jaxbayes.checks import interval_level
 from jaxbayes.engagement.checking import heights_at
 from jaxbayes.engagement.chosen_row import ChosenRow, choose_row
+from jaxbayes.engagement.seen_values import nearest_seen
 from jaxbayes.report.numbers import brief, percent, plain
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from jaxbayes.engagement.users import Users
 
 MOST_PANELS, MOST_DOTS = 6, 2000
-_MOST_ERROR_BARS = 250
+_FEW = 250  # dots, which can then be bolder and have error bars
 _SCALES = {"rank": "spaced by rank", "log1p": "log scale"}
 
 
@@ -71,12 +72,10 @@ def _draw(
     visible = dots if dots.shape[1] > 1 else curve[:, np.abs(theta) <= 2.5]
     if row is not None:
         visible = np.hstack([visible, _draw_row(axes, row, pair, level)])
-    for axis, set_limits, column, values in zip(
-        (axes.xaxis, axes.yaxis), (axes.set_xlim, axes.set_ylim), pair, visible, strict=True
-    ):
+    for axis, column, values in zip((axes.xaxis, axes.yaxis), pair, visible, strict=True):
         start, end = np.nanmin(values), np.nanmax(values)
         margin = 0.07 * (end - start) or 1.0
-        set_limits(start - margin, end + margin)
+        axes.set(**{f"{axis.axis_name}lim": (start - margin, end + margin)})
         _mark_own_units(axis, fit.design, column, start - margin, end + margin)
 
 
@@ -88,17 +87,21 @@ def _draw_users(axes: Axes, users: Users, pair: list[int]) -> np.ndarray:
         return np.zeros((2, 0))
     points = users.standardised(some)[pair]
     sides = sum((users.limits[c][some] != 0 for c in pair if c in users.limits), 0 * some)
-    few = len(some) <= _MOST_ERROR_BARS
-    if few and design.known.errors:
+    if len(some) <= _FEW and design.known.errors:
         x_sd, y_sd = np.sqrt(users.known_noise(some)["variance"][pair]) + 0 * points
-        axes.errorbar(*points, y_sd, x_sd, "none", ecolor=GREY, lw=0.6, alpha=0.5, zorder=1)
+        axes.errorbar(
+            points[0], points[1], y_sd, x_sd, fmt="none", ecolor=GREY, lw=0.6, alpha=0.5, zorder=1
+        )
     for chosen, marker, name in (sides == 0, "o", "users"), (sides > 0, "X", "limits"):
         if chosen.any():
             # Counts tie, and dots drawn on top of each other would hide most of the users.
             places, ties = np.unique(points[:, chosen], axis=1, return_counts=True)
-            area = (16 if few else 7) * ties ** 0.6 * (1 if marker == "o" else 2)
-            style: dict[str, Any] = {"alpha": 0.8 if few else 0.4, "lw": 0, "rasterized": not few}
-            axes.scatter(*places, s=area, c=GREY, marker=marker, label=name, zorder=1, **style)
+            few = len(ties) <= _FEW
+            area = (12 if few else 7) * ties**0.6 * (1 if marker == "o" else 2)
+            style: dict[str, Any] = {"alpha": 0.7 if few else 0.4, "lw": 0, "rasterized": not few}
+            axes.scatter(
+                places[0], places[1], area, c=GREY, marker=marker, label=name, zorder=1, **style
+            )
     return points
 
 
@@ -124,15 +127,12 @@ def _mark_own_units(axis: Axis, design: Design, column: int, start: float, end: 
     transform = design.transforms.get(name)
     if transform is None:
         ends = design.own_units(column, np.array([start, end]))
-        values = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*ends))
+        values = np.array(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(*ends))
     else:
-        values = design.own_units(column, np.linspace(start, end, 60))
-        if transform.kind == "rank":  # between two counts there is no value to name
-            known = transform.knots[0]
-            values = known[np.searchsorted(known, values).clip(max=len(known) - 1)]
-        values = _rounded(values[values >= 0] if transform.kind == "log1p" else values)
-        if transform.kind == "rank":
-            values = values[(values >= known[0]) & (values <= known[-1])]
+        values = nearest_seen(transform, design.own_units(column, np.linspace(start, end, 60)))
+        lowest, highest = transform.knots[0, [0, -1]] if transform.kind == "rank" else (0, np.inf)
+        values = _rounded(values)
+        values = values[(values >= lowest) & (values <= highest)]
     places = ((values if transform is None else transform(values)) - origin) / unit
     ticks: dict[float, float] = {}
     for place, value in zip(places, values, strict=True):
@@ -143,8 +143,8 @@ def _mark_own_units(axis: Axis, design: Design, column: int, start: float, end: 
     if len(set(texts)) < len(texts):  # large values, close together
         texts = [plain(value, 12) for value in ticks.values()]
     axis.set_ticks([*ticks], texts)
-    scale = f"\n({_SCALES[transform.kind]})" if transform else ""
-    axis.set_label_text(label(name) + scale)
+    scale = f"({_SCALES[transform.kind]})" if transform else ""
+    axis.set_label_text((" " if len(name) < 16 else "\n").join([label(name), scale]).rstrip())
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

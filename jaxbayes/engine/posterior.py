@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbayes.checks import interval_level, listed
+from jaxbayes.checks import interval_level, listed, one_of
 from jaxbayes.engine.convergence import MEASURES, measure
 from jaxbayes.engine.diagnostics import Diagnostics, diagnose
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.figure import Figure
 
     from jaxbayes.engine.summary import Summary
 
 _LABELS = {"nuts": "NUTS draws", "corrected": "corrected draws"}
+_MOST_PLOTTED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +57,9 @@ class Posterior(Mapping[str, np.ndarray]):
     def __repr__(self) -> str:
         return repr(self.summary())
 
+    def _repr_html_(self) -> str:
+        return str(self.summary()._repr_html_())
+
     @cached_property
     def diagnostics(self) -> Diagnostics:
         table = np.concatenate([self.measures[name] for name in self])
@@ -78,6 +83,17 @@ class Posterior(Mapping[str, np.ndarray]):
         run += f"low to high is a {100 * level:g}% interval."
         summary.heading = "\n".join([self.diagnostics.verdict, *self.notes, run])
         return summary
+
+    def plot(self, *names: str) -> Figure:
+        """Densities and traces of `names`, or of all. Of many, the 8 with the highest R-hat."""
+        from jaxbayes.engine.traces import plot_traces
+
+        chosen = {one_of("name", name, self): self[name] for name in names or self}
+        labels = replace(self, draws=chosen)._scalar_names()
+        values = np.dstack([draws.reshape(*draws.shape[:2], -1) for draws in chosen.values()])
+        rhat = np.concatenate([self.measures[name][:, -1] for name in chosen])
+        shown = sorted(np.argsort(-rhat)[:_MOST_PLOTTED])  # constants, with NaN, come last
+        return plot_traces({labels[i]: values[..., i].astype(float) for i in shown})
 
     def to_datatree(self) -> xr.DataTree:
         """The groups `posterior` and `sample_stats`, as ArviZ reads them."""

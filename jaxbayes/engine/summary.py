@@ -1,6 +1,7 @@
 """A table of estimates that prints each to the digits its uncertainty supports."""
 
 import math
+from html import escape
 from typing import ClassVar
 
 import pandas as pd
@@ -15,8 +16,26 @@ class Summary(pd.DataFrame):
     heading = ""
 
     def __repr__(self) -> str:
-        if list(self.columns) != ["mean", "sd", "low", "high", *_FORMATS]:  # the user changed it
+        if self._changed():
             return str(super().__repr__())
+        table, more = self._rounded()
+        return f"{self.heading}\n\n{table.to_string()}\n{more}".removesuffix("\n")
+
+    def _repr_html_(self) -> str | None:
+        if self._changed():
+            return super()._repr_html_()
+        table, more = self._rounded()
+        heading = escape(self.heading).replace("\n", "<br>")
+        # The classes stop a notebook from reading $ in a name as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>{table.to_html(border=0)}'
+            f"{more}</div>"
+        )
+
+    def _changed(self) -> bool:
+        return list(self.columns) != ["mean", "sd", "low", "high", *_FORMATS]
+
+    def _rounded(self) -> tuple[pd.DataFrame, str]:
         rows = [
             [to_precision(row[name], row["sd"]) for name in ("mean", "sd", "low", "high")]
             + [
@@ -25,14 +44,8 @@ class Summary(pd.DataFrame):
             ]
             for row in self.head(_MOST_ROWS).to_dict("records")
         ]
-        table = pd.DataFrame(
-            rows, self.index[:_MOST_ROWS], ["mean", "sd", "low", "high", *_FORMATS]
-        )
-        more = f"\n... and {len(self) - len(rows):,} more rows" if len(self) > len(rows) else ""
-        return f"{self.heading}\n\n{table.to_string()}{more}"
-
-    def _repr_html_(self) -> None:
-        """Make notebooks show the printed form, which has the verdict."""
+        more = f"... and {len(self) - len(rows):,} more rows" if len(self) > len(rows) else ""
+        return pd.DataFrame(rows, self.index[:_MOST_ROWS], self.columns), more
 
 
 _FORMATS = {"mcse": ".1g", "ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f"}

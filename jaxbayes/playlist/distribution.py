@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
+from jaxbayes.playlist.display import Displayed
 
 _ROUNDING = 1e-12  # a cdf that equals q in exact arithmetic must count as reaching it
 
@@ -27,7 +28,7 @@ class Law(NamedTuple):
         return cls(values.astype(np.int64), counts / len(runs), "simulation")
 
 
-class Discrete:
+class Discrete(Displayed):
     """The law is worked out when first needed. `moments` may give the mean and variance apart."""
 
     def __init__(

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
+from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.heard import distinct_heard
 from jaxbayes.playlist.limits import bad_count, day_count, day_length, song_count
@@ -22,7 +23,7 @@ _RUNS = 40_000
 
 
 @dataclass(frozen=True, repr=False)
-class Forecast:
+class Forecast(Displayed):
     """Each distribution is worked out when first used. Means and sds are always exact."""
 
     songs: int

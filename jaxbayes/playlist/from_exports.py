@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike
+from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.limits import beta_prior
 from jaxbayes.playlist.matching import Entries, Entry, as_log
 from jaxbayes.playlist.remaining import BadLeft
@@ -21,7 +22,7 @@ _BRIEF_SECONDS = 30  # from which Spotify counts a stream
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Status:
+class Status(Displayed):
     name: str
     songs: int  # different songs, with those removed
     heard: int  # with those heard and then removed
@@ -45,21 +46,30 @@ class Status:
 
         write_table(self.unheard_songs, path)
 
-    def __repr__(self) -> str:
-        lines = [
+    @property
+    def headline(self) -> str:
+        return (
             f"{self.name!r}: you have heard {self.heard:,} of {self.songs:,} songs, in "
             f"{self.playlist_plays:,} of the history's {self.plays:,} plays. "
             f"Not yet heard: {self.unheard:,}."
-        ]
+        )
+
+    @property
+    def remarks(self) -> list[str]:
+        """The notes, and the rows that were skipped."""
+        lines = [*self.notes]
+        for source, reasons in self.skipped.items():
+            if counts := ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()):
+                lines.append(f"Rows skipped in the {source}: {counts}.")
+        return lines
+
+    def __repr__(self) -> str:
+        lines = [self.headline]
         if self.removed is not None:
             lines.append(f"Since the snapshot: {self.removed:,} removed, {self.added:,} added.")
         if self.decision is not None:
             lines.append(str(self.decision))
-        lines += self.notes
-        for source, reasons in self.skipped.items():
-            if counts := ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()):
-                lines.append(f"Rows skipped in the {source}: {counts}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.remarks])
 
 
 def status(

@@ -22,12 +22,13 @@ class BadLeft(Discrete):
         songs: int,
         log: Log,
         log_joint: np.ndarray,
+        prior: tuple[float, float],
         removal: float,
         removal_interval: tuple[float, float] | None = None,
     ) -> None:
         self.log_evidence = float(log_sum(log_joint))
         super().__init__(lambda: Law.starting_at(0, np.exp(log_joint - self.log_evidence)))
-        self.log = log
+        self.log, self.log_joint, self.prior = log, log_joint, prior
         self.removed = log.total_removed
         self.songs_left = songs - self.removed
         self.unheard = None if log.kept is None else self.songs_left - len(log.kept)
@@ -69,14 +70,14 @@ def bad_left(
     if history.kept is None:
         if estimate:
             raise InputError("removal cannot be estimated from counts. Name the songs in the log.")
-        return BadLeft(songs, history, from_counts.log_joint(songs, history, prior, chance), chance)
+        log_joint = from_counts.log_joint(songs, history, prior, chance)
+        return BadLeft(songs, history, log_joint, prior, chance)
     if not (estimate or (chance == 1 and history.spared)):
-        return BadLeft(
-            songs, history, from_songs.infer(songs, history, prior, chance).log_joint, chance
-        )
+        log_joint = from_songs.infer(songs, history, prior, chance).log_joint
+        return BadLeft(songs, history, log_joint, prior, chance)
     log_joint, removals, weights = from_songs.infer(songs, history, prior, None)
     mean = float(weights @ removals)
     # The interval is that of the Beta distribution with the posterior's mean and variance.
     size = mean * (1 - mean) / (weights @ (removals - mean) ** 2) - 1
     low, high = betaincinv(mean * size, (1 - mean) * size, [0.025, 0.975])
-    return BadLeft(songs, history, log_joint, mean, (float(low), float(high)))
+    return BadLeft(songs, history, log_joint, prior, mean, (float(low), float(high)))

@@ -12,6 +12,7 @@ from jaxbayes.checks import interval_level, whole_number
 from jaxbayes.engine.runs import Runs
 from jaxbayes.engine.tally import Tally
 from jaxbayes.errors import InputError
+from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.outcomes import estimates, is_wrong
 from jaxbayes.playlist.rules import StopRule
 from jaxbayes.playlist.scenario import (
@@ -32,7 +33,7 @@ _FREE_TALLY_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Simulation:
+class Simulation(Displayed):
     """Arrays have one entry for each run, at its end."""
 
     runs: Runs
@@ -75,7 +76,7 @@ class Simulation:
 
         tail = (1 - self.level) / 2
         columns = {"day": np.arange(1, self.scenario.days + 1)}
-        for key, tally in sorted(self._tallies().items()):
+        for key, tally in sorted(self.tallies.items()):
             name = key.removesuffix("_by_day")
             columns |= {f"{name}_mean": tally.mean(), f"{name}_se": tally.se()}
             for label, level in (("low", tail), ("median", 0.5), ("high", 1 - tail)):
@@ -133,8 +134,9 @@ class Simulation:
             raise InputError("This simulation had no stopping rule. Give one with stop=.")
         return self.scenario.stop
 
-    def _tallies(self) -> dict[str, Tally]:
-        """Those too large to count unasked come from running the same runs again."""
+    @cached_property
+    def tallies(self) -> dict[str, Tally]:
+        """By day. Those too large to count unasked come from running the same runs again."""
         if self.runs.tallies or not self.scenario.days:
             return self.runs.tallies
         if (cells := _tally_cells(self.scenario, len(self.heard))) > MOST_TALLY_CELLS:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbayes.checks import seed_number
 from jaxbayes.errors import InputError
+from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.limits import day_length
 from jaxbayes.playlist.remaining import BadLeft, bad_left
@@ -20,7 +21,7 @@ _WORTH_ORDER = 0.1  # with less removal than this, the order of play hardly matt
 
 
 @dataclass(frozen=True, repr=False)
-class Decision:
+class Decision(Displayed):
     stop: bool
     probability: float  # that the goal is met now
     days_left: int  # more days of shuffling that make the goal as sure as was asked

@@ -24,8 +24,9 @@ from jaxbayes.playlist.scenario import (
 )
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from jaxbayes.playlist.sweep_frame import Sweep
 
+_OPTIONS = "songs", "bad", "plays_per_day", "days", "removal", "shuffle", "stop", "plays_variance"
 MOST_SETTINGS = 200_000
 _RUNS_AT_ONCE = 2**22  # bounds the memory
 
@@ -45,12 +46,12 @@ def sweep(
     seed: int = 0,
     device: str = "auto",
     progress: bool = True,
-) -> pd.DataFrame:
+) -> Sweep:
     """A row for each combination of the options of `simulate`, any of which may be a list.
 
     Every setting uses the same random numbers, so its row is what `simulate` gives for that seed.
     """
-    import pandas as pd
+    from jaxbayes.playlist.sweep_frame import Sweep
 
     options = (songs, bad, plays_per_day, days, removal, shuffle, stop, plays_variance)
     axes: list[Any] = [[option] if _is_single(option) else option for option in options]
@@ -81,7 +82,12 @@ def sweep(
         columns["plays_variance"] = [setting[-1] for setting in grid]
     with Progress.for_stage(progress, "Sweeping", count * runs) as bar:
         found = _run_all(scenarios, runs, level, seed, device, bar)
-    return pd.DataFrame(columns | {"runs": runs} | found)
+    sweep = Sweep(columns | {"runs": runs} | found)
+    varied = [name for name, axis in zip(_OPTIONS, axes, strict=True) if len(axis) > 1]
+    if "plays_per_day" in varied and all(columns.get("schedule", [None])):
+        varied[varied.index("plays_per_day")] = "schedule"  # two can have one mean
+    sweep.varied = tuple(name for name in varied if name in columns)
+    return sweep
 
 
 def _is_single(option: Any) -> bool:

@@ -1,6 +1,7 @@
 """Numbers as a reader would write them."""
 
 import math
+from collections.abc import Collection
 
 
 def plain(value: float, digits: int = 3, sign: str = "") -> str:
@@ -9,6 +10,16 @@ def plain(value: float, digits: int = 3, sign: str = "") -> str:
         return "\N{EN DASH}"
     whole = 10 ** (digits - 1) <= abs(value) < 1e12
     return _with_minus(format(float(value), f"{sign}z,.0f" if whole else f"{sign}z,.{digits}g"))
+
+
+def alike(values: Collection[float]) -> list[str]:
+    """To one last place, which shows their range to three digits."""
+    size = max(values) - min(values) or max(map(abs, values)) or 100
+    if not 1e-4 < size < 1e12:
+        return [plain(value) for value in values]
+    whole = all(value == round(value) for value in values)
+    places = 0 if whole else max(0, 2 - math.floor(math.log10(size)))
+    return [_with_minus(f"{value:z,.{places}f}") for value in values]
 
 
 def signed(value: float, places: int = 2) -> str:

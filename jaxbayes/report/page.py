@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -53,10 +53,11 @@ class Facts:
 class Pictures:
     panels: Sequence[Panel]
     caption: str = ""
+    small: bool = False  # whether three may share a line
 
 
 Block = str | list[str] | Grid | Verdict | Facts | Pictures  # a paragraph, a list, ...
-Sections = dict[str, Sequence[Block]]  # by heading; one with no blocks is left out
+Sections = Mapping[str, Sequence[Block]]  # by heading; one with no blocks is left out
 
 
 def write_page(path: PathLike, title: str, sections: Sections) -> None:

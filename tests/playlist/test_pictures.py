@@ -1,0 +1,63 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import jaxbayes as jb
+from tests import exports
+
+
+def curves(figure):
+    return {axes.get_title("left"): axes.lines[0].get_xydata().T for axes in figure.axes}
+
+
+@pytest.mark.parametrize("songs", [960, 20_000])
+def test_belief_after_clean_songs_is_that_of_the_longer_log(songs):
+    log = [(1, song, song < 6) for song in range(21)]
+    clean, mean = curves(jb.playlist.bad_left(songs, log).plot())["Belief as clean songs play"]
+    longer = jb.playlist.bad_left(songs, [(21 + int(clean[-1]), 6)])
+    assert mean[-1] == pytest.approx(longer.mean(), rel=1e-3)
+
+
+def test_simulated_curves_follow_the_exact_ones():
+    setting = {"songs": 60, "bad": 12, "plays_per_day": 10, "days": 30}
+    exact = curves(jb.playlist.forecast(**setting).plot())
+    runs = curves(jb.playlist.simulate(**setting, runs=4000).plot())
+    for title, gap in ("Songs heard", 0.5), ("Bad songs left", 0.2), ("Days until clean", 0.04):
+        days, values = runs[title]
+        np.testing.assert_allclose(values, np.interp(days, *exact[title]), atol=gap)
+
+
+def test_a_sweep_is_mapped_and_is_still_a_frame(tmp_path):
+    grid = jb.playlist.sweep(songs=60, bad=[6, 12], plays_per_day=[5, 8, 10], days=9, runs=50)
+    (axes,) = grid.plot(outcome="heard_mean").axes
+    np.testing.assert_allclose(axes.images[0].get_array(), grid.heard_mean.to_numpy().reshape(2, 3))
+    assert callable(grid.plot.scatter)
+    assert type(grid.head()).__name__ == "DataFrame"
+    grid.report(tmp_path / "page.html")
+    assert "Plays per day" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_song_names_stay_text(tmp_path):
+    songs = ["a", "b", "<script>", "=1+1"]
+    status = jb.playlist.status(
+        history=exports.write(tmp_path / "history.json", [exports.account("a")]),
+        playlist=exports.write(tmp_path / "list.json", exports.playlists(**{"<script>": songs})),
+    )
+    status.report(tmp_path / "page.html")
+    for html in (tmp_path / "page.html").read_text(encoding="utf-8"), status._repr_html_():
+        assert "<script" not in html
+        assert "&lt;script&gt;" in html
+        assert "=1+1" in html
+
+
+def test_only_a_picture_imports_matplotlib():
+    code = """
+import sys, jaxbayes as jb, jaxbayes.cli.main, jaxbayes.engagement.page
+left = jb.playlist.bad_left(960, [(21, 6)])
+assert not {"matplotlib", "jinja2"} & set(sys.modules)
+left._repr_html_()
+assert "matplotlib" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
