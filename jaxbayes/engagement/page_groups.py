@@ -53,11 +53,10 @@ def blocks(fit: Fit, level: float) -> list[Block]:
 def _finding(groups: list[Any], baseline: Any, level: float, places: int) -> str:
     above, below = sum(g.low > 0 for g in groups), sum(g.high < 0 for g in groups)
     if len(groups) > 1:
-        return (
-            f"Groups against {_quoted(baseline)}, by their {percent(level)} intervals: {above:,} "
-            f"more engaged, {below:,} less engaged, {len(groups) - above - below:,} not clearly "
-            "different."
-        )
+        counts = {"more engaged": above, "less engaged": below}
+        counts["not clearly different"] = len(groups) - above - below
+        told = ", ".join(f"{count:,} {how}" for how, count in counts.items() if count)
+        return f"Groups against {_quoted(baseline)}, by their {percent(level)} intervals: {told}."
     (only,) = groups
     how = (
         "more engaged than" if above else "less engaged than" if below else "not clearly apart from"

@@ -57,7 +57,7 @@ def _finding(name: str, found: Contest, measure: str) -> str:
     clear = abs(gap) > max(_LEAST_GAP, 2 * rival.error)
     how = "about as well as" if not clear else "better than" if gap > 0 else "less well than"
     return (
-        f"The score ranks {name}{', which falls as it rises,' if found.falls else ''} {how} "
+        f"The score ranks {name}{' (lower in engaged users)' if found.falls else ''} {how} "
         f"{its_name}, the best simple baseline ({measure} {found.score.skill:.3f} against "
         f"{rival.skill:.3f})."
     )

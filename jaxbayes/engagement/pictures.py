@@ -58,7 +58,7 @@ def _draw(
     fit: Fit, users: Users | None, row: ChosenRow | None, level: float, pair: list[int], axes: Axes
 ) -> None:
     dots = np.zeros((2, 0)) if users is None else _draw_users(axes, users, pair)
-    theta = np.linspace(-6, 6, 121)
+    theta = np.r_[-30, np.linspace(-5, 5, 101), 30]  # the ends are out of view
     draws = heights_at(fit.scorer.draws, theta)[pair]
     curve = heights_at(fit.scorer.central, theta)[pair, 0]
     # Both columns are uncertain, so the band is measured across the curve.
@@ -72,11 +72,13 @@ def _draw(
     visible = dots if dots.shape[1] > 1 else curve[:, np.abs(theta) <= 2.5]
     if row is not None:
         visible = np.hstack([visible, _draw_row(axes, row, pair, level)])
-    for axis, column, values in zip((axes.xaxis, axes.yaxis), pair, visible, strict=True):
+    for axis, column, values in zip("xy", pair, visible, strict=True):
         start, end = np.nanmin(values), np.nanmax(values)
         margin = 0.07 * (end - start) or 1.0
-        axes.set(**{f"{axis.axis_name}lim": (start - margin, end + margin)})
-        _mark_own_units(axis, fit.design, column, start - margin, end + margin)
+        axes.set(**{f"{axis}lim": (start - margin, end + margin)})
+        _mark_own_units(
+            getattr(axes, f"{axis}axis"), fit.design, column, start - margin, end + margin
+        )
 
 
 def _draw_users(axes: Axes, users: Users, pair: list[int]) -> np.ndarray:

@@ -23,7 +23,7 @@ class Summary(pd.DataFrame):
 
     def _repr_html_(self) -> str | None:
         if self._changed():
-            return super()._repr_html_()
+            return super()._repr_html_()  # type: ignore[misc]
         table, more = self._rounded()
         heading = escape(self.heading).replace("\n", "<br>")
         # The classes stop a notebook from reading $ in a name as mathematics.

@@ -16,6 +16,8 @@ TITLES = {
 
 
 class _Plots(pd.plotting.PlotAccessor):
+    _parent: "Sweep"
+
     def __call__(self, *arguments: Any, outcome: str | None = None, **options: Any) -> Any:
         """Heat maps of `outcome`, or of the main ones. Any other argument means pandas' plot."""
         if arguments or options:

@@ -84,7 +84,7 @@ def sweep(
         found = _run_all(scenarios, runs, level, seed, device, bar)
     sweep = Sweep(columns | {"runs": runs} | found)
     varied = [name for name, axis in zip(_OPTIONS, axes, strict=True) if len(axis) > 1]
-    if "plays_per_day" in varied and all(columns.get("schedule", [None])):
+    if "plays_per_day" in varied and all(map(np.ndim, plays_per_day)):
         varied[varied.index("plays_per_day")] = "schedule"  # two can have one mean
     sweep.varied = tuple(name for name in varied if name in columns)
     return sweep
