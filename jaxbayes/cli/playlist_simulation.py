@@ -130,7 +130,7 @@ def sweep(
     }
     from jaxbayes import playlist
 
-    frame = playlist.sweep(
+    frame: Any = playlist.sweep(
         **grid,
         runs=runs,
         shuffle=options.shuffles(context.params),

@@ -20,12 +20,12 @@ _SHARES = "clean", "error_rate", "stopped"
 
 def heat_maps(sweep: Sweep, outcome: str | None = None) -> tuple[list[Panel], str]:
     """The maps, and a caption for them all."""
-    outcomes = sweep.outcomes[:4]
+    frame, outcomes = sweep.frame, sweep.outcomes[:4]
     if outcome is not None:
-        outcomes = [one_of("outcome", outcome, [*sweep.loc[:, "runs":]][1:])]
-    by_size = sorted(sweep.varied, key=lambda name: -sweep[name].nunique(dropna=False))
+        outcomes = [one_of("outcome", outcome, [*frame.loc[:, "runs":]][1:])]
+    by_size = sorted(sweep.varied, key=lambda name: -frame[name].nunique(dropna=False))
     x, y, *rest = [*dict.fromkeys([*by_size, "songs", "bad"])][: max(2, len(by_size))]
-    parts = [*sweep.groupby(rest, sort=False, dropna=False)] if rest else [((), sweep)]
+    parts = [*frame.groupby(rest, sort=False, dropna=False)] if rest else [((), frame)]
     shown = parts[:_MOST_MAPS]
     if len(shown) > 1:
         outcomes = outcomes[: 1 if 2 * len(shown) > _MOST_MAPS else 2]
@@ -33,7 +33,7 @@ def heat_maps(sweep: Sweep, outcome: str | None = None) -> tuple[list[Panel], st
     for setting, part in shown:
         where = ", ".join(f"{_words(n)}: {_text(v)}" for n, v in zip(rest, setting, strict=True))
         for name in outcomes:
-            ends = sweep[name].min(), sweep[name].max()
+            ends = frame[name].min(), frame[name].max()
             panels.append(Panel(partial(_draw, part, x, y, name, where, ends), ""))
     caption = "Each cell is a mean over runs. Darker is more, on one scale for each outcome."
     if len(parts) > len(shown):
@@ -64,7 +64,9 @@ def _draw(
     for axis, option, values in (axes.xaxis, x, across), (axes.yaxis, y, up):
         ticks = range(0, len(values), 1 + (len(values) - 1) // _MOST_LABELS)
         width = max(8, 44 // len(ticks)) if axis is axes.xaxis else 18
-        texts = [textwrap.fill(label(_text(values[i]), 70), width) for i in ticks]
+        texts = [
+            textwrap.fill(label(_text(values[i]), 70), width, break_long_words=False) for i in ticks
+        ]
         axis.set_ticks(ticks, texts, size=8)
         axis.set_label_text(_words(option).capitalize())
     axes.set_title("\n".join([TITLES.get(name, name), *textwrap.wrap(label(where, 120), 40)]))
@@ -81,4 +83,6 @@ def _words(option: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else "none" if pd.isna(value) else f"{value:,.7g}"
+    if isinstance(value, str):
+        return value.replace("(", " (")  # so that it can wrap
+    return "none" if pd.isna(value) else f"{value:,.7g}"

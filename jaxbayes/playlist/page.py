@@ -35,15 +35,15 @@ def write_answers(answers: dict[str, Any], path: PathLike) -> None:
 def write_sweep(sweep: Any, path: PathLike) -> None:
     from jaxbayes.playlist.heat_maps import heat_maps
 
-    panels, caption = heat_maps(sweep)
-    table = sweep[[*sweep.varied, *sweep.outcomes]].head(_MOST_ROWS)
+    frame, (panels, caption) = sweep.frame, heat_maps(sweep)
+    table = frame[[*sweep.varied, *sweep.outcomes]].head(_MOST_ROWS)
     rows = [[c if isinstance(c, str) else plain(c) for c in row] for row in table.fillna("").values]
-    fixed = [name for name in sweep.loc[:, :"runs"] if sweep[name].nunique(dropna=False) == 1]
-    shared = "; ".join(f"{name} = {sweep[name].iloc[0]}" for name in fixed)
+    fixed = [name for name in frame.loc[:, :"runs"] if frame[name].nunique(dropna=False) == 1]
+    shared = "; ".join(f"{name} = {frame[name].iloc[0]}" for name in fixed)
     blocks: list[Block] = [
-        Verdict(f"Settings simulated: {len(sweep):,}.", [f"All have {shared}."]),
+        Verdict(f"Settings simulated: {len(frame):,}.", [f"All have {shared}."]),
         Pictures(panels, caption),
-        Grid([*table], rows, _cut(len(sweep)), folded="The numbers"),
+        Grid([*table], rows, _cut(len(frame)), folded="The numbers"),
     ]
     write_page(path, "Playlist sweep", {"": blocks})
 

@@ -1,6 +1,6 @@
-"""The result of `sweep`: an ordinary frame that can also draw itself."""
+"""The result of `sweep`: a plain frame that is given `plot` and `report`."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import pandas as pd
 
@@ -15,8 +15,13 @@ TITLES = {
 }
 
 
-class _Plots(pd.plotting.PlotAccessor):
-    _parent: "Sweep"
+class Sweep(pd.plotting.PlotAccessor):
+    """The frame's `plot`. `varied` names the columns of the options that had several values."""
+
+    def __init__(self, frame: pd.DataFrame, varied: list[str]) -> None:
+        super().__init__(frame)
+        self.frame, self.varied = frame, varied
+        self.outcomes = [name for name in TITLES if name in frame]
 
     def __call__(self, *arguments: Any, outcome: str | None = None, **options: Any) -> Any:
         """Heat maps of `outcome`, or of the main ones. Any other argument means pandas' plot."""
@@ -25,22 +30,7 @@ class _Plots(pd.plotting.PlotAccessor):
         from jaxbayes.canvas import figure
         from jaxbayes.playlist.heat_maps import heat_maps
 
-        return figure(heat_maps(self._parent, outcome)[0], across=2)
-
-
-class Sweep(pd.DataFrame):
-    """A frame made from it is a plain one."""
-
-    _metadata: ClassVar[list[str]] = ["varied"]
-    varied: tuple[str, ...] = ()  # the columns of the options that were given several values
-
-    @property
-    def outcomes(self) -> list[str]:
-        return [name for name in TITLES if name in self]
-
-    @property
-    def plot(self) -> _Plots:
-        return _Plots(self)
+        return figure(heat_maps(self, outcome)[0], across=2)
 
     def report(self, path: PathLike) -> None:
         """Write the heat maps and their numbers as one HTML page that works offline."""
@@ -48,3 +38,11 @@ class Sweep(pd.DataFrame):
         from jaxbayes.playlist.page import write_sweep
 
         write_sweep(self, path)
+
+
+def with_pictures(columns: dict[str, Any], varied: list[str]) -> pd.DataFrame:
+    """Not a subclass, which pandas would not take as equal to the same table read from a file."""
+    frame = pd.DataFrame(columns)
+    sweep = Sweep(frame, varied)
+    vars(frame).update(plot=sweep, report=sweep.report)
+    return frame

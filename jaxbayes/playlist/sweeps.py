@@ -24,7 +24,7 @@ from jaxbayes.playlist.scenario import (
 )
 
 if TYPE_CHECKING:
-    from jaxbayes.playlist.sweep_frame import Sweep
+    import pandas as pd
 
 _OPTIONS = "songs", "bad", "plays_per_day", "days", "removal", "shuffle", "stop", "plays_variance"
 MOST_SETTINGS = 200_000
@@ -46,12 +46,12 @@ def sweep(
     seed: int = 0,
     device: str = "auto",
     progress: bool = True,
-) -> Sweep:
+) -> pd.DataFrame:
     """A row for each combination of the options of `simulate`, any of which may be a list.
 
     Every setting uses the same random numbers, so its row is what `simulate` gives for that seed.
     """
-    from jaxbayes.playlist.sweep_frame import Sweep
+    from jaxbayes.playlist.sweep_frame import with_pictures
 
     options = (songs, bad, plays_per_day, days, removal, shuffle, stop, plays_variance)
     axes: list[Any] = [[option] if _is_single(option) else option for option in options]
@@ -82,12 +82,10 @@ def sweep(
         columns["plays_variance"] = [setting[-1] for setting in grid]
     with Progress.for_stage(progress, "Sweeping", count * runs) as bar:
         found = _run_all(scenarios, runs, level, seed, device, bar)
-    sweep = Sweep(columns | {"runs": runs} | found)
     varied = [name for name, axis in zip(_OPTIONS, axes, strict=True) if len(axis) > 1]
     if "plays_per_day" in varied and all(map(np.ndim, plays_per_day)):
         varied[varied.index("plays_per_day")] = "schedule"  # two can have one mean
-    sweep.varied = tuple(name for name in varied if name in columns)
-    return sweep
+    return with_pictures(columns | {"runs": runs} | found, [n for n in varied if n in columns])
 
 
 def _is_single(option: Any) -> bool:

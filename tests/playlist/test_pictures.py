@@ -34,7 +34,7 @@ def test_a_sweep_is_mapped_and_is_still_a_frame(tmp_path):
     (axes,) = grid.plot(outcome="heard_mean").axes
     np.testing.assert_allclose(axes.images[0].get_array(), grid.heard_mean.to_numpy().reshape(2, 3))
     assert callable(grid.plot.scatter)
-    assert type(grid.head()).__name__ == "DataFrame"
+    assert type(grid).__name__ == "DataFrame"
     grid.report(tmp_path / "page.html")
     assert "Plays per day" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
