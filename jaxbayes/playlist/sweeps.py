@@ -26,6 +26,7 @@ from jaxbayes.playlist.scenario import (
 if TYPE_CHECKING:
     import pandas as pd
 
+_OPTIONS = "songs", "bad", "plays_per_day", "days", "removal", "shuffle", "stop", "plays_variance"
 MOST_SETTINGS = 200_000
 _RUNS_AT_ONCE = 2**22  # bounds the memory
 
@@ -50,7 +51,7 @@ def sweep(
 
     Every setting uses the same random numbers, so its row is what `simulate` gives for that seed.
     """
-    import pandas as pd
+    from jaxbayes.playlist.sweep_frame import with_pictures
 
     options = (songs, bad, plays_per_day, days, removal, shuffle, stop, plays_variance)
     axes: list[Any] = [[option] if _is_single(option) else option for option in options]
@@ -81,7 +82,10 @@ def sweep(
         columns["plays_variance"] = [setting[-1] for setting in grid]
     with Progress.for_stage(progress, "Sweeping", count * runs) as bar:
         found = _run_all(scenarios, runs, level, seed, device, bar)
-    return pd.DataFrame(columns | {"runs": runs} | found)
+    varied = [name for name, axis in zip(_OPTIONS, axes, strict=True) if len(axis) > 1]
+    if "plays_per_day" in varied and all(map(np.ndim, plays_per_day)):
+        varied[varied.index("plays_per_day")] = "schedule"  # two can have one mean
+    return with_pictures(columns | {"runs": runs} | found, [n for n in varied if n in columns])
 
 
 def _is_single(option: Any) -> bool:
