@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import chdtrc
 
 MOST_MISFIT = 0.06
-MOST_CURVATURE = 0.1
+MOST_CORRELATION = 0.1  # of the noise with a bend or a covariate
+MOST_KURTOSIS = 3.0
 MOST_GROUP_GAP = 0.15  # in sds of the noise
 MOST_EXCESS_NOISE = 1.2  # as a ratio of sds, either way
 _CHANCE = 1e-3  # of each kind of false alarm
@@ -19,6 +20,7 @@ _CHANCE = 1e-3  # of each kind of false alarm
 class Check:
     names: tuple[str, ...]
     labels: tuple[Any, ...]  # of the groups
+    terms: tuple[str, ...]  # of the covariates
     free: int  # parameters that take up correlations
     floored: bool  # whether the noise is overstated on purpose
     products: np.ndarray  # (column, column): the mean product of their standardised noises
@@ -26,7 +28,9 @@ class Check:
     curvature: np.ndarray
     reliability: np.ndarray
     share: np.ndarray
+    kurtosis: np.ndarray
     by_group: np.ndarray  # (users, offset and tilt; group; column)
+    direct: np.ndarray  # (term, column): the noise's correlation with it
 
     @property
     def ok(self) -> bool:
@@ -42,7 +46,8 @@ class Check:
 
     @cached_property
     def problems(self) -> list[str]:
-        found = (self._shared_noise(), self._wrong_noise(), self._bends(), self._groups_apart())
+        found = [self._shared_noise(), self._wrong_noise(), self._wild_rows() or self._bends()]
+        found += [self._groups_apart(), self._direct_effects()]
         return [problem for problem in found if problem]
 
     @property
@@ -73,7 +78,8 @@ class Check:
     @property
     def columns(self) -> pd.DataFrame:
         table = {"reliability": self.reliability, "share": self.share, "curvature": self.curvature}
-        return pd.DataFrame(table | {"noise_ratio": np.sqrt(self.products.diagonal())}, self.names)
+        table |= {"noise_ratio": np.sqrt(self.products.diagonal()), "kurtosis": self.kurtosis}
+        return pd.DataFrame(table, self.names)
 
     @property
     def groups(self) -> pd.DataFrame:
@@ -111,8 +117,8 @@ class Check:
         return (
             f"Columns share more than engagement (misfit {self.misfit:.2f}), most of all "
             f"{self.names[first]} and {self.names[second]} (residual correlation "
-            f"{self._correlations[first, second]:+.2f}), so intervals are too narrow: "
-            "see shared_noise."
+            f"{self._correlations[first, second]:+.2f}), which the model's own intervals "
+            "do not allow for: see shared_noise."
         )
 
     def _wrong_noise(self) -> str | None:
@@ -123,9 +129,26 @@ class Check:
             names = self._flagged(large, users * (ratio - 1 - np.log(ratio)), 1)
         return names and f"The noise in {names} is not of the size stated: see noise and outliers."
 
+    def _wild_rows(self) -> str | None:
+        # Halved, since the kurtosis of a small sample has a long tail.
+        chi_square = (self.together.diagonal() + 15) * (self.kurtosis / 2) ** 2 / 24
+        names = self._flagged(self.kurtosis > MOST_KURTOSIS, chi_square, 1)
+        return names and f"Some rows lie far from the curve in {names}: see outliers and curve."
+
+    def _direct_effects(self) -> str | None:
+        sizes = np.abs(self.direct)
+        sure = chdtrc(1, self.together.diagonal() * sizes**2) < _CHANCE / max(1, sizes.size)
+        if not (found := sure & (sizes > MOST_CORRELATION)).any():
+            return None
+        term, column = np.unravel_index(np.where(found, sizes, 0).argmax(), sizes.shape)
+        return (
+            f"{self.terms[term]} moves {self.names[column]} other than through engagement, so its "
+            "effect depends on which columns are used."
+        )
+
     def _bends(self) -> str | None:
         chi_square = self.together.diagonal() * self.curvature**2
-        names = self._flagged(self.curvature > MOST_CURVATURE, chi_square, 2)
+        names = self._flagged(self.curvature > MOST_CORRELATION, chi_square, 2)
         return names and f"The fitted curve misses a bend in {names}: see curve and components."
 
     def _groups_apart(self) -> str | None:

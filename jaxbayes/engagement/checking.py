@@ -18,8 +18,11 @@ _MOST_REPEATS = 100
 _NOISELESS = 1e-12
 
 
-def check_users(users: Users, line: Line, pivot: bool) -> Check:
-    """`line` has one draw. Few users are each taken many times, to average the draws out."""
+def check_users(users: Users, line: Line, pivot: bool, fitted_to: int | None = None) -> Check:
+    """`line` has one draw. Few users are each taken many times, to average the draws out.
+
+    For users who were not fitted, `fitted_to` says how many were, as the line errs too.
+    """
     design, rng = users.design, np.random.default_rng(0)
     repeats = int(np.clip(CHECKED_USERS // (2 * len(users)), 1, _MOST_REPEATS))
     everyone, rules = np.tile(np.arange(len(users)), repeats), Rules(design.linked, pivot)
@@ -30,25 +33,32 @@ def check_users(users: Users, line: Line, pivot: bool) -> Check:
         ]
         theta, noise, signal = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         seen = ~np.isnan(noise) * 1.0
-        noise = np.nan_to_num(noise)
-        together = seen @ seen.T
+        noise, together = np.nan_to_num(noise), seen @ seen.T
+        cells = together.diagonal()
+        centred = noise - seen * (noise.sum(axis=1) / cells.clip(1))[:, None]
+        products = centred @ centred.T / together
+        worth = 1 / repeats / (1 + len(users) / (fitted_to or np.inf))  # of one cell, in users
+        covariates = np.reshape(users.standardised_covariates(everyone), (-1, len(theta)))
+        free = len(design.columns) + sum(len(b) * (len(b) - 1) // 2 for b in design.variant.blocks)
         group = np.zeros(len(theta), int) if users.group is None else users.group[everyone]
         by_group = _by_group(theta, noise, seen, group, len(design.groups))
-        covariance = _noise_covariance(users, line)
+        covariance = noise_covariance(users, line)
         loading, variance = line.loading[:, 0], signal.var(axis=1)
         weights = np.linalg.lstsq(covariance + np.outer(loading, loading), loading)[0] * loading
         return Check(
             names=design.columns,
             labels=design.groups,
-            free=len(design.columns)
-            + sum(len(b) * (len(b) - 1) // 2 for b in design.variant.blocks),
+            terms=tuple(design.covariates.terms),
+            free=0 if fitted_to else free,
             floored=design.floor > 0,
-            products=noise @ noise.T / together,
-            together=together / repeats,
+            products=products,
+            together=together * worth,
             curvature=_curvature(theta, noise, seen),
             reliability=variance / (variance + covariance.diagonal()),
             share=weights / weights.sum(),
-            by_group=by_group / np.array([repeats, 1, 1])[:, None, None],
+            kurtosis=((centred**2) ** 2).sum(axis=1) / cells / products.diagonal() ** 2 - 3,
+            by_group=by_group * np.array([worth, 1, 1])[:, None, None],
+            direct=covariates @ centred.T / np.sqrt(covariates**2 @ seen.T * cells),
         )
 
 
@@ -126,7 +136,7 @@ def _by_group(
     return np.nan_to_num([cells, level / cells, tilt / cells])
 
 
-def _noise_covariance(users: Users, line: Line) -> np.ndarray:
+def noise_covariance(users: Users, line: Line) -> np.ndarray:
     """Of a typical row."""
     known = {name: np.median(v, axis=-1) for name, v in users.known_noise(slice(2000)).items()}
     covariance = np.zeros((len(line.loading),) * 2)

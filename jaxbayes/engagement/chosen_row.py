@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxbayes.checks import whole_number
-from jaxbayes.engagement.checking import _noise_covariance, heights_at
-from jaxbayes.engagement.scores import interval_ends, score_users
+from jaxbayes.engagement.checking import heights_at, noise_covariance
 from jaxbayes.engagement.users import Users
 from jaxbayes.errors import InputError
 
@@ -42,21 +42,22 @@ def choose_row(fit: Fit, data: Any, row: int | None, level: float) -> ChosenRow 
     number, before, scorer = whole_number("row", row, least=1), 0, fit.scorer
     if data is None:
         raise InputError("row is given without data. Pass the table that holds the row.")
-    for table, users, pivot in fit._each(data, lambda table: (table, *scorer.read(table))):
+    for chunk, (table, users) in enumerate(fit._each(data, lambda t: (t, scorer.read(t)[0]))):
         if (index := number - 1 - before) >= len(users):
             before += len(users)
             continue
         user = Users.from_arrays(fit.design, {k: v[[index]] for k, v in users.arrays().items()})
-        score, sd, outlier = score_users(user, scorer.draws, pivot, "cpu")[:, 0]
+        scored = next(islice(fit.score_chunks(data, level=level), chunk, None)).iloc[index]
+        score = scored["score"]
         return ChosenRow(
             number,
             score,
-            score + sd * interval_ends(user, scorer.central, pivot, level)[:, 0],
-            outlier,
+            np.array([scored["low"], scored["high"]]),
+            scored.get("outlier", 0.0),
             np.array([table.numbers(name)[index] for name in fit.columns]),
             user.standardised(slice(None))[:, 0],
             np.array([np.any(user.limits.get(column, 0)) for column in range(len(user.values))]),
             heights_at(scorer.central, np.array([score]))[:, 0, 0],
-            _noise_covariance(user, scorer.central),
+            noise_covariance(user, scorer.central),
         )
     raise InputError(f"row is {number:,}, but the data have {before:,}. Count from 1.")

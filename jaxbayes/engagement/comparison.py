@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxbayes.checks import listed
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.result import Fit
 from jaxbayes.errors import InputError
@@ -24,11 +25,15 @@ def compare_models(fits: Mapping[str, Fit], held_out: Any) -> pd.DataFrame:
     ):
         raise InputError("fits is not a dict of two or more fits, like {'line': a, 'curve': b}.")
     first, *others = (fit.design for fit in fits.values())
-    if any(_scale(design) != _scale(first) for design in others):
-        raise InputError(
-            "These fits differ in their columns, transforms or limits, so their densities cannot "
-            "be compared. Fit them to the same rows, with the same columns= and transform=."
-        )
+    for other in others:
+        if differing := [
+            n for n in {*first.columns, *other.columns} if _scale(first, n) != _scale(other, n)
+        ]:
+            raise InputError(
+                f"These fits cannot be compared: {listed(sorted(differing))} is left out, "
+                "transformed or limited in one and not alike in another. Fit them to the same "
+                "rows and columns, all with transform='none' or all with transform='rank'."
+            )
     source = open_source(held_out, first.columns, first.asked_for)
     densities = np.array([fit.log_predictive(source) for fit in fits.values()])
     if densities.shape[1] < 2:
@@ -42,6 +47,9 @@ def compare_models(fits: Mapping[str, Fit], held_out: Any) -> pd.DataFrame:
     return pd.DataFrame(table, list(fits)).sort_values("elpd", ascending=False)
 
 
-def _scale(design: Design) -> tuple[Any, ...]:
-    transforms = {name: (t.kind, t.knots.tobytes()) for name, t in design.transforms.items()}
-    return {*design.columns}, transforms, {*design.variant.limits}
+def _scale(design: Design, name: str) -> tuple[Any, ...]:
+    found, limits = (
+        design.transforms.get(name),
+        {x for x in design.variant.limits if x.column == name},
+    )
+    return name in design.columns, found and (found.kind, found.knots.tobytes()), limits

@@ -19,6 +19,7 @@ class Covariates:
     mean: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each term
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     group_means: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # less `mean`
+    expected: np.ndarray = field(default_factory=lambda: np.zeros(0))  # scores' prior means
 
     @classmethod
     def of(cls, table: Table, names: tuple[str, ...], labels: dict[str, list[Any]]) -> "Covariates":

@@ -75,6 +75,7 @@ class Design:
     variant: Variant = field(default_factory=Variant)
     covariates: Covariates = field(default_factory=Covariates)
     outcome: str | None = None
+    usual_errors: dict[str, float] = field(default_factory=dict)  # the rms of each column of errors
     floor: float = 0.0  # the least share of a column's variance that is noise
     pooled: bool = False  # whether the groups borrow from each other
 

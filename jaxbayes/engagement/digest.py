@@ -62,6 +62,13 @@ def take_digest(
     chunks = numbered(passes.source.chunks([*design.inputs, *filter(None, [design.outcome])]))
     points, counts, pivot, drawn = passes.fold_items(chunks, of_chunk, merged)
     sample = Users.from_arrays(design, drawn.columns)
+    usual = {
+        source: float(np.sqrt(np.mean(sample.stated[source][seen] ** 2)))
+        for name, source in design.known.errors.items()
+        if isinstance(source, str)
+        and (seen := ~np.isnan(sample.values[design.columns.index(name)])).any()
+    }
+    design = replace(design, usual_errors=usual)
     if design.variant.covariates:
         in_group = np.zeros(len(sample), int) if sample.group is None else sample.group
         terms, in_group, weights = points or (
@@ -73,5 +80,5 @@ def take_digest(
         measured = design.covariates.measured(
             terms[size:], in_group, weights, groups, design.pooled
         )
-        sample = replace(sample, design=replace(design, covariates=measured))
-    return Digest(points, counts, pivot, sample)
+        design = replace(design, covariates=measured)
+    return Digest(points, counts, pivot, replace(sample, design=design))

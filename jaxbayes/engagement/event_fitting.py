@@ -78,8 +78,10 @@ def fit_events(
     first, last = as_time("start", start), as_time("end", end)
 
     with open_log(events, columns) as log:
-        first = log.first // DAY * DAY if first is None else first
-        last = (log.last // DAY + 1) * DAY if last is None else last
+        log.require_no_strays(early=first is None, late=last is None)
+        first, last = log.days[0] if first is None else first, log.days[1] if last is None else last
+        if cohort or window or trend:  # time that the log does not cover is no inactivity
+            first, last = max(first, log.days[0]), min(last, log.days[1])
         if cohort and not window:
             window = min(_COHORT_DAYS, max(1, (last - first) // (3 * DAY)))
         plan = EventPlan(
@@ -94,7 +96,13 @@ def fit_events(
             )
         remarks = _remarks(log, plan.window)
     rows = _joined(batches)
-    found = fit(plan.table(log.source, log.user, rows), id=log.user, group=plan.label, **options)
+    if rows.signals["sessions"].max() < 2:
+        raise InputError(
+            f"No user of {log.source} has two sessions in their window, so there is no activity to "
+            "compare. Check user and session, or widen the window."
+        )
+    table = plan.table(log.source, log.user, rows)
+    found = fit(table, id=table.names[0], group=plan.label, **options)
     parts: Any = {field.name: getattr(found, field.name) for field in fields(Fit)}
     if idle := np.count_nonzero(rows.signals["sessions"] == 0):
         remarks.append(f"Kept with no event in their window: {idle:,} of {len(rows.ids):,}.")

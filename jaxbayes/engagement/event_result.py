@@ -1,5 +1,6 @@
 """A fit to an event log. Wherever a Fit takes a table of users, it takes a log."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -16,7 +17,7 @@ from jaxbayes.engagement.widths import CLASSES, user_sds
 from jaxbayes.errors import InputError
 from jaxbayes.readers.activity import Activity, Window, activity
 from jaxbayes.readers.events import EventColumns, open_log
-from jaxbayes.readers.table import Table
+from jaxbayes.readers.table import Table, loosely
 from jaxbayes.readers.times import DAY, as_text, as_time
 
 
@@ -54,6 +55,7 @@ class EventPlan:
 
     def table(self, source: str, user: str, rows: Activity) -> Table:
         labels = {self.label: rows.labels} if self.label else {}
+        user = "id" if loosely(user) in {*map(loosely, labels), *rows.signals} else user
         return Table.of(
             f"the users of {source}", pa.table({user: rows.ids, **labels, **rows.signals})
         )
@@ -107,7 +109,19 @@ class EventFit(Fit):
         plan, window = self.plan, self.plan.window
         with open_log(events, plan.columns) as log:
             if plan.open_ended and log.last >= window.end:
-                window = _moved(window, (log.last // DAY + 1) * DAY)
+                log.require_no_strays(early=False, late=True)
+                window = _moved(window, log.days[1])
+                warnings.warn(
+                    f"The window now ends on {as_text(window.end)}, with the log.", stacklevel=2
+                )
+            if window.days_each or window.trend:
+                window = replace(window, end=min(window.end, log.days[1]))
+            elif min(window.end, log.last) - max(window.start, log.first) < 0.7 * window.days * DAY:
+                warnings.warn(
+                    f"{log.source} covers only part of the window, from {as_text(window.start)} to "
+                    f"{as_text(window.end)}. Its users count as inactive for the rest.",
+                    stacklevel=2,
+                )
             empty = log.last < window.start or log.first >= window.end
             for rows in () if empty else activity(log, plan.columns, window, most_halved):
                 yield plan.table(log.source, log.user, rows), rows
@@ -115,7 +129,7 @@ class EventFit(Fit):
                 raise InputError(
                     f"{log.source} runs from {as_text(log.first)} to {as_text(log.last)}, and has "
                     f"no user for the window from {as_text(window.start)} to "
-                    f"{as_text(window.end)}. Move the window, with until(end) or --end."
+                    f"{as_text(window.end)}. Move the window, with until(end) or score --end."
                 )
 
 

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from jaxbayes.checks import listed
 from jaxbayes.engagement.checking import check_users
 from jaxbayes.engagement.noise import read_noise
 from jaxbayes.engagement.notes import remarks
 from jaxbayes.engagement.preparation import prepare
 from jaxbayes.engagement.result import Fit
+from jaxbayes.engagement.scores import prior_means
 from jaxbayes.engagement.variant import read_variant
 from jaxbayes.engine import cluster
 from jaxbayes.engine.memory import memory_limit
@@ -133,6 +136,10 @@ def fit(
         remarks=remarks(design, stated, posterior, index, chosen=anchor is None, empty=empty),
         sample=prepared.sample,
     )
+    central = result.scorer.central
+    if variant.covariates:
+        expected = np.quantile(prior_means(prepared.sample, central), (np.arange(200) + 0.5) / 200)
+        design = replace(design, covariates=replace(design.covariates, expected=expected))
     return replace(
-        result, checked=check_users(prepared.sample, result.scorer.central, prepared.pivot)
+        result, design=design, checked=check_users(prepared.sample, central, prepared.pivot)
     )

@@ -3,13 +3,22 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from jaxbayes.engagement.checking import heights_at
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.parameters import Line
-from jaxbayes.engagement.row_posterior import engagement, log_predictive, prediction, summarise
+from jaxbayes.engagement.pieces import Rules
+from jaxbayes.engagement.row_posterior import (
+    engagement,
+    log_predictive,
+    prediction,
+    predictions_by_piece,
+    summarise,
+)
+from jaxbayes.engagement.scores import bisect, prior_means
 from jaxbayes.engagement.users import Users
+from jaxbayes.threads import map_on_cores
 
 
 def curve_bands(design: Design, line: Line, theta: np.ndarray, level: float) -> np.ndarray:
@@ -20,11 +29,31 @@ def curve_bands(design: Design, line: Line, theta: np.ndarray, level: float) -> 
     return np.stack([design.own_units(i, bands[:, i]) for i in range(bands.shape[1])], axis=1)
 
 
-def predict_column(users: Users, line: Line, pivot: bool, column: int, level: float) -> np.ndarray:
+def predict_column(
+    users: Users, line: Line, central: Line, pivot: bool, column: int, level: float
+) -> np.ndarray:
     """(prediction, low and high; user), in its own units. `users` must lack the column."""
-    wanted = np.eye(len(users.values))[:, [column]]
-    mean, variance = summarise(prediction, line, users, pivot, extra={"wanted": wanted})
-    ends = ndtri([[0.5], [(1 - level) / 2], [(1 + level) / 2]])
+    wanted, rules = (
+        {"wanted": np.eye(len(users.values))[:, [column]]},
+        Rules(users.design.linked, pivot),
+    )
+    mean, variance = summarise(prediction, line, users, pivot, extra=wanted)
+    shares = np.array([[(1 - level) / 2], [(1 + level) / 2]])
+    ends = np.vstack([0, ndtri(shares)]) * np.ones(len(users))
+
+    def shape(chunk: slice | np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            weights, means, variances = predictions_by_piece(
+                central, users.rows(chunk) | wanted, rules
+            )
+        gaps = means - (weights * means).sum(axis=0)
+        sd, sds = np.sqrt((weights * (variances + gaps**2)).sum(axis=0)), np.sqrt(variances + 1e-24)
+        ends[1:, chunk] = bisect(
+            lambda z: (weights * ndtr((z * sd - gaps) / sds)).sum(axis=0), shares, sd.size
+        )
+
+    if (pieces := users.design.variant.pieces) > 1:
+        map_on_cores(shape, users.chunks(weight=pieces))
     return users.design.own_units(column, mean + ends * np.sqrt(variance))
 
 
@@ -35,10 +64,7 @@ def contributions(users: Users, line: Line, pivot: bool) -> np.ndarray:
     in which cells move, so two opposite orders are averaged. `line` has one draw.
     """
     design, size = users.design, len(users.values)
-    group = np.zeros(len(users), int) if users.group is None else users.group
-    theta = line.shift[group, 0]
-    if line.effect is not None:
-        theta = theta + line.effect[:, 0] @ np.array(users.standardised_covariates(slice(None)))
+    theta = prior_means(users, line)
     usual = design.origin[:, None] + design.unit[:, None] * heights_at(line, theta)[:, 0]
     usual = np.where(np.isnan(users.values), np.nan, usual)
 

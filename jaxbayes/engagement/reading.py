@@ -101,7 +101,14 @@ def _read_errors(
                 np.isnan(given) & needed
             )
             _refuse(table, source, given, bad, problem)
-    return {n: np.nan_to_num(v) if np.isnan(v).any() else v for n, v in stated.items()}
+        if isinstance(source, str) and limits:
+            limited = np.isnan(stated[source]) & seen[names[0]] & ~plain[names[0]]
+            stated[source] = np.where(limited, 0.0, stated[source])
+    usual = design.usual_errors  # for a cell that is to be predicted; other blanks play no part
+    return {
+        n: np.nan_to_num(v, nan=usual.get(n, 0.0)) if np.isnan(v).any() else v
+        for n, v in stated.items()
+    }
 
 
 def needs_pivot(table: Table, users: Users, scattered: np.ndarray) -> bool:

@@ -34,9 +34,15 @@ def tame_redundancy(
     size = max(_SAMPLE_CELLS // len(names), 10 * len(names))
     both = dict(enumerate([*signals.values.values(), *(raw[name] for name in names)]))
     sample = np.array([*Subsample.of(both, size).columns.values()])
-    fitted, own = np.split(sample[:, ~np.isnan(sample).any(axis=0)], 2)
+    seen = ~np.isnan(sample[: len(names)])
+    # Sparse columns are left out of the test, so that there are enough complete rows for the rest.
+    filled = np.argsort(-seen.sum(axis=1), kind="stable")
+    complete = np.logical_and.accumulate(seen[filled]).sum(axis=1)
+    tested = np.sort(filled[complete >= min(500, complete[0] / 4)])
+    fitted, own = (part[tested][:, seen[tested].all(axis=0)] for part in np.split(sample, 2))
+    names = [names[index] for index in tested]
     if len(names) < 3 or fitted.shape[1] < 3 * len(names) or not np.ptp(fitted, axis=1).all():
-        return _ACTIVITY_FLOORS[0] if activity and len(names) > 2 else 0.0
+        return _ACTIVITY_FLOORS[0] if activity and len(seen) > 2 else 0.0
     correlation, kept = np.corrcoef(fitted), list(range(len(names)))
     plain = _plain_fit(correlation, fitted.shape[1])
     if plain.misfits:
@@ -46,7 +52,9 @@ def tame_redundancy(
             closeness = np.tril(np.fmax(np.abs(correlation), np.abs(np.corrcoef(trimmed))), -1)
     while plain.misfits and (among := closeness[np.ix_(kept, kept)]).max() > _NEAR_COPY:
         pair = [kept[index] for index in np.unravel_index(among.argmax(), among.shape)]
-        copy, original = sorted(pair, key=lambda index: names[index] in named)
+        copy, original = sorted(
+            pair, key=lambda i: (names[i] in named, signals.shapes[names[i]].seen)
+        )
         if names[copy] in named:
             break
         kept.remove(copy)

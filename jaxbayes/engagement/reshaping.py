@@ -14,6 +14,7 @@ from jaxbayes.engagement.transforms import (
     Transform,
     choose_knots,
     is_explained,
+    lie_along_a_line,
     normal_scores,
     why_not_normal,
 )
@@ -35,6 +36,9 @@ def transform_signals(
             for name, reason in found.items()
             if reason and not explained(values[name], shapes[name], reason)
         }
+        spread_freely = variant.components > 1 or variant.covariates
+        if reasons and spread_freely and lie_along_a_line([*values.values()]):
+            reasons = {}
     if kind == "log1p":
         transforms = dict.fromkeys(reasons, Transform(kind, "asked", np.zeros((2, 0))))
         for name in (name for name in reasons if shapes[name].low < 0):  # to name the row

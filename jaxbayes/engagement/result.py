@@ -151,7 +151,7 @@ class Fit:
             return self.checked
         if (users := self.sampled(data)) is None:
             raise InputError("This fit was saved without a check. Pass the users: check(data).")
-        return check_users(users, self.scorer.central, pivot=True)
+        return check_users(users, self.scorer.central, pivot=True, fitted_to=self.users)
 
     def compare(self, *, baseline: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Each other group's mean engagement less the baseline's, in population sds.
@@ -211,9 +211,10 @@ class Fit:
         ):
             drawn = Subsample.of(users.arrays(), CHECKED_USERS, before)
             samples, before = [Subsample.merged([*samples, drawn])], before + len(users)
-        if before < 5:
-            raise InputError(f"At least 5 rows are needed, and the data have {before}.")
-        return Users.from_arrays(self.design, samples[0].columns)
+        users = Users.from_arrays(self.design, samples[0].columns)
+        if (count := np.count_nonzero(~np.isnan(users.values).all(axis=0))) < 5:
+            raise InputError(f"At least 5 rows with values are needed, and the data have {count}.")
+        return users
 
     @cached_property
     def scorer(self) -> Scorer:

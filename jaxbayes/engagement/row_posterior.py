@@ -47,12 +47,16 @@ def engagement(line: Line, rows: Rows, rules: Rules) -> tuple[Any, Any, Any]:
 
 def prediction(line: Line, rows: Rows, rules: Rules) -> tuple[Any, Any]:
     """The mean and variance of the cell that `rows["wanted"]` marks, if the row is no outlier."""
+    return _over_draws(*_mixed(*predictions_by_piece(line, rows, rules)))
+
+
+def predictions_by_piece(line: Line, rows: Rows, rules: Rules) -> tuple[Any, Any, Any]:
+    """Weights, means and variances."""
     line, rows = at_rows(line, rows)
     wanted, pieces = rows.pop("wanted")[:, None], pieces_of(line, rows, rules)
     residual, slope, noise = ((wanted * part).sum(axis=0) for part in pieces.form)
     mean, variance = pieces.moments()
-    weights = pieces.weights()[0]
-    return _over_draws(*_mixed(weights, slope * mean - residual, noise + slope**2 * variance))
+    return pieces.weights()[0], slope * mean - residual, noise + slope**2 * variance
 
 
 def log_predictive(line: Line, rows: Rows, rules: Rules) -> tuple[Any]:

@@ -44,22 +44,21 @@ class Scorer:
         score, sd, outlier = scores.score_users(users, self.draws, pivot, device)
         low, high = scores.interval_ends(users, self.central, pivot, level)
         shares = self.counts / self.counts.sum()
-        explained = (
-            max(0.0, 1 - self.central.spread[-1, 0] ** 2) if self.line.effect is not None else 0.0
-        )
         columns = {
             "score": score,
             "sd": sd,
             "low": score + low * sd,
             "high": score + high * sd,
-            "percentile": scores.percentiles(score, self.central, shares, explained),
+            "percentile": scores.percentiles(
+                score, self.central, shares, self.design.covariates.expected
+            ),
         }
         return self._frame(table, columns | ({"outlier": outlier} if self.line.background else {}))
 
     def predict(self, table: Table, column: str, level: float) -> pd.DataFrame:
         users, pivot = self.read(table, without=column)
         index = self.design.columns.index(column)
-        found = predictions.predict_column(users, self.draws, pivot, index, level)
+        found = predictions.predict_column(users, self.draws, self.central, pivot, index, level)
         return self._frame(table, dict(zip(("prediction", "low", "high"), found, strict=True)))
 
     def explain(self, table: Table) -> pd.DataFrame:
@@ -78,7 +77,7 @@ class Scorer:
         name = self.design.id
         if name is not None and table.has(name):
             columns = {
-                "id" if loosely(name) in columns else name: table.as_written(name),
+                "id" if loosely(name) in {*columns, "outlier"} else name: table.as_written(name),
                 **columns,
             }
         elif table.skipped:

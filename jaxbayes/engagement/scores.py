@@ -74,20 +74,46 @@ def interval_ends(users: Users, line: Line, pivot: bool, level: float) -> np.nda
     return ends
 
 
-def percentiles(scores: np.ndarray, line: Line, shares: np.ndarray, explained: float) -> np.ndarray:
+def percentiles(
+    scores: np.ndarray, line: Line, shares: np.ndarray, expected: np.ndarray
+) -> np.ndarray:
     """The percentage of the fitted population whose engagement is below each score.
 
-    `line` has one draw, and `explained` is the variance that covariates add.
+    `line` has one draw. With covariates, `expected` holds quantiles of the users' prior means.
     """
-    if len(shares) == 1 and line.mixture is None:
+    shift, spread = line.shift[:-1].T, line.spread[:-1].T
+    if len(expected):
+        shift, spread, shares = (
+            expected,
+            np.sqrt(spread**2 @ shares) + 0 * expected,
+            1 + 0 * expected,
+        )
+    elif len(shares) == 1 and line.mixture is None:
         return 100 * ndtr(scores)
     log_weight, offset, width = line.mixture or np.array([0.0, 0.0, 1.0])[:, None, None]
-    shift, spread = line.shift[:-1].T, line.spread[:-1].T
-    means, sds = (shift + spread * offset).ravel(), np.hypot(spread * width, explained**0.5).ravel()
+    means, sds = (shift + spread * offset).ravel(), (spread * width).ravel()
     weights = (np.exp(log_weight) * shares).ravel()
     grid = np.linspace((means - 7 * sds).min(), (means + 7 * sds).max(), 4096)
     below = ndtr((grid[:, None] - means) / sds) @ weights / weights.sum()
     return 100 * np.interp(scores, grid, below)
+
+
+def prior_means(users: Users, line: Line) -> np.ndarray:
+    """From each user's group and covariates, under the one draw that `line` has."""
+    means = line.shift[np.zeros(len(users), int) if users.group is None else users.group, 0]
+    if line.effect is None:
+        return means
+    return means + line.effect[:, 0] @ np.array(users.standardised_covariates(slice(None)))
+
+
+def bisect(below: Callable[[np.ndarray], np.ndarray], shares: np.ndarray, count: int) -> np.ndarray:
+    """Quantiles as (share, user), from a CDF of sds from the mean."""
+    step = shares[0, 0] ** -0.5  # by Chebyshev's inequality, both lie within this many sds
+    z = np.zeros((len(shares), count))
+    for _ in range(_HALVINGS):
+        step /= 2
+        z -= step * np.sign(below(z) - shares)
+    return z
 
 
 def _with_population(line: Line, shares: np.ndarray) -> Line:
@@ -141,16 +167,11 @@ def _quantiles(line: Line, rows: Rows, rules: Rules, shares: np.ndarray) -> np.n
     side = np.where(low > 0, -1.0, 1.0)  # small probabilities are exact, and those near 1 are not
     start, mass = ndtr(side * low), ndtr(side * high) - ndtr(side * low)
 
-    def excess(z: np.ndarray) -> np.ndarray:
+    def below_score(z: np.ndarray) -> np.ndarray:
         theta = mean + z * np.sqrt(variance)
         own = (theta - middle) / sds
         below = np.where(mass == 0, own > low, (ndtr(side * own.clip(low, high)) - start) / mass)
         below = (1 - outlier) * (weights * below).sum(axis=0)
-        return below + outlier * ndtr((theta - shift) / spread) - shares
+        return below + outlier * ndtr((theta - shift) / spread)
 
-    step = shares[0, 0] ** -0.5  # by Chebyshev's inequality, both lie within this many sds
-    z = np.zeros((2, len(mean)))
-    for _ in range(_HALVINGS):
-        step /= 2
-        z -= step * np.sign(excess(z))
-    return z
+    return bisect(below_score, shares, len(mean))

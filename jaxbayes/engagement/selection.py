@@ -20,7 +20,11 @@ MOST_COLUMNS = 500
 FEWEST_ROWS = 5
 _SAMPLE_ROWS = 2000
 _ID_NAME = re.compile(
-    r"(?i:^$|^unnamed: \d+$|^__index_level_\d+__$|(^|[\W_])(id|uuid)$)|[a-z]I[dD]$"
+    r"(?i:^$|^unnamed: \d+$|^__index_level_\d+__$|(^|[\W_])(id|uuid)$|^id[\W_])|[a-z]I[dD]$"
+)
+_ID_IF_DISTINCT = re.compile(
+    r"(id|key|code|number|num|no|nr|index|user|customer|client|account|member|visitor|person)$",
+    re.IGNORECASE,
 )
 
 
@@ -103,8 +107,8 @@ def set_repeats_aside(
 ) -> None:
     if noise.known.matrix is not None:
         return
-    # Of a pair, the one that an option names is kept.
-    order = sorted(signals.values, key=lambda name: name not in named)
+    # Of a pair, the one that an option names is kept, or else the fuller one.
+    order = sorted(signals.values, key=lambda name: (name not in named, -signals.shapes[name].seen))
     free = {name: signals.values[name] for name in order if not noise.known.errors.get(name)}
     for copy, original in exact_copies(free, signals.shapes).items():
         if copy in named:
@@ -155,9 +159,15 @@ def exact_sum(values: dict[str, np.ndarray], keep: list[str]) -> tuple[str, list
     # A total stands alone on its side of the equation.
     signs = np.sign(axes[involved, 0])
     total = names[involved[np.argmin(signs * (np.sign(signs.sum()) or -signs[-1]))]]
-    if variances[0] > 1e-13 or total in keep:
+    if variances[0] > 1e-13:
         return None
-    return total, [names[index] for index in involved if names[index] != total]
+    # No value may be lost, so what goes must be blank wherever one of the others is.
+    blank = {names[index]: np.isnan(values[names[index]]) for index in involved}
+    anywhere = np.any([*blank.values()], axis=0)
+    for name in dict.fromkeys([total, *blank]):
+        if blank[name][anywhere].all() and (name == total or anywhere.any()) and name not in keep:
+            return name, [other for other in blank if other != name]
+    return None
 
 
 def _asked_for(table: Table, columns: Any, roles: dict[str, str]) -> list[str]:
@@ -184,6 +194,10 @@ def _ruled_out(table: Table, name: str, asked_for: bool) -> str | None:
         return "an id"
     if not table.holds_numbers(name):
         return "text, not numbers" if asked_for else "text"
+    if not asked_for and _ID_IF_DISTINCT.search(name):
+        some = table.numbers(name)[:_SAMPLE_ROWS]
+        if (some % 1 == 0).all() and len(np.unique(some)) == len(some) >= 20:
+            return "an id"
     return None
 
 

@@ -24,14 +24,24 @@ from jaxbayes.files import PathLike, replacing
 FORMAT = "jaxbayes engagement fit"
 VERSION = 2
 _HEADER = "header.json"
-_MOMENTS = ("mean", "covariance", "group_means")
-_FINDINGS = ("products", "together", "curvature", "reliability", "share", "by_group")
+_MOMENTS = ("mean", "covariance", "group_means", "expected")
+_FINDINGS = (
+    "products",
+    "together",
+    "curvature",
+    "reliability",
+    "share",
+    "kurtosis",
+    "by_group",
+    "direct",
+)
 _ADDED_IN_FORMAT_2 = {
     "variant": asdict(Variant()),
     "levels": {},
     "pooled": False,
     "outcome": None,
     "floor": 0.0,
+    "usual_errors": {},
     "plan": None,
     "check": None,
 }
@@ -62,6 +72,7 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
         "levels": design.covariates.levels,
         "pooled": design.pooled,
         "floor": design.floor,
+        "usual_errors": design.usual_errors,
         "plan": fit.get("plan"),
         "outcome": design.outcome,
         "check": fit["checked"] and {"free": fit["checked"].free},
@@ -148,6 +159,7 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         ),
         covariates=Covariates(levels, **arrays("covariates", _MOMENTS if levels else ())),
         outcome=header["outcome"],
+        usual_errors=header["usual_errors"],
         floor=header["floor"],
         pooled=header["pooled"],
     )
@@ -179,6 +191,7 @@ def _assemble(header: dict[str, Any], archive: zipfile.ZipFile) -> dict[str, Any
         and Check(
             design.columns,
             design.groups,
+            tuple(design.covariates.terms),
             header["check"]["free"],
             design.floor > 0,
             **arrays("check", _FINDINGS),
@@ -191,7 +204,7 @@ def _checked(fit: dict[str, Any]) -> dict[str, Any]:
     run, size, groups = posterior.stats["lp"].shape, len(design.columns), len(design.groups)
     shapes = {name: (*run, *map(len, axes.values())) for name, axes in labels_of(design).items()}
     terms, check = len(design.covariates.terms), fit["checked"]
-    findings = [(size, size)] * 2 + [(size,)] * 3 + [(3, groups, size)]
+    findings = [(size, size)] * 2 + [(size,)] * 4 + [(3, groups, size), (terms, size)]
     agree = [
         {name: values.shape for name, values in posterior.items()} == shapes,
         all(

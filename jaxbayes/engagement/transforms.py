@@ -7,10 +7,12 @@ from scipy.special import ndtr, ndtri
 
 from jaxbayes.engagement.knots import interpolate
 from jaxbayes.engagement.shapes import Shape, shape_of
+from jaxbayes.engine.subsample import Subsample
 
 _KNOTS = 400
 _SMALL_GROUP = 30
 _BEYOND_A_CURVE = 15  # excess kurtosis
+_ON_A_LINE = 400_000  # cells
 _GLANCE = 2000  # values
 
 
@@ -49,6 +51,22 @@ def is_explained(sample: np.ndarray, shape: Shape, reason: str, *, bends: bool, 
     low, median, high = np.nanquantile(sample, [0.2, 0.5, 0.8])
     lopsided = abs(low + high - 2 * median) > (high - low) * (0.18 + 2 * shape.seen**-0.5)
     return bool((bends and shape.excess_kurtosis < _BEYOND_A_CURVE) or (wild and not lopsided))
+
+
+def lie_along_a_line(columns: list[np.ndarray]) -> bool:
+    """Whether the columns are a line and normal noise, however their users spread along it."""
+    sample = np.array(
+        [*Subsample.of(dict(enumerate(columns)), _ON_A_LINE // len(columns)).columns.values()]
+    )
+    ends = np.unique([*map(np.nanargmax, columns), *map(np.nanargmin, columns)])
+    sample = np.hstack([sample, [column[ends] for column in columns]])
+    sample = sample[:, ~np.isnan(sample).any(axis=0)]
+    if sample.shape[1] < _SMALL_GROUP or not np.ptp(sample, axis=1).all():
+        return False
+    sample = (sample - sample.mean(axis=1, keepdims=True)) / sample.std(axis=1, keepdims=True)
+    axis = np.linalg.eigh(sample @ sample.T)[1][:, -1]
+    residuals = sample - np.outer(axis, axis @ sample)
+    return not any(_departure(residual, shape_of(residual)) for residual in residuals)
 
 
 def choose_knots(sample: np.ndarray, shape: Shape) -> np.ndarray:

@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.errors import InputError
+from jaxbayes.readers.numbers import without_blanks
 from jaxbayes.readers.sources import Source, open_source
 from jaxbayes.readers.table import Table
-from jaxbayes.readers.times import DAY, TimeReader
+from jaxbayes.readers.times import DAY, TimeReader, as_text
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,26 @@ class EventLog:
     first: int
     last: int
     largest: list[float]  # size, in each sum
+
+    @property
+    def days(self) -> tuple[int, int]:
+        """The start of its first day, and the end of its last."""
+        return self.first // DAY * DAY, (self.last // DAY + 1) * DAY
+
+    def require_no_strays(self, *, early: bool, late: bool) -> None:
+        """A few mistyped or placeholder dates would set the window for everyone."""
+        found = self.database.sql("SELECT day, count(*) FROM events GROUP BY 1 ORDER BY 1")
+        days, counts = map(np.asarray, found.fetchnumpy().values())
+        shares = counts.cumsum() / counts.sum()
+        low, high = np.searchsorted(shares, [0.02, 0.98])
+        for gap in np.flatnonzero(np.diff(days) > max(90, days[high] - days[low])):
+            if (early and gap < low) or (late and gap >= high):
+                before, after = (as_text(int(day) * DAY) for day in days[gap : gap + 2])
+                raise InputError(
+                    f"{self.source} has no event between {before} and {after}, and only a few "
+                    f"{'before' if gap < low else 'after'} that. Correct their dates, or give "
+                    f"{'start' if gap < low else 'end'}."
+                )
 
 
 @contextmanager
@@ -104,8 +125,8 @@ def _tidied(
     def labels(name: str | None) -> Any:
         return pa.nulls(len(table), pa.int8()) if name is None else table.labels(name)
 
-    found = {"id": labels(columns.user), "t": times.read(table)}
-    found |= {"session": labels(columns.session), "label": labels(columns.group)}
+    found = {"id": without_blanks(labels(columns.user)), "t": times.read(table)}
+    found |= {"session": without_blanks(labels(columns.session)), "label": labels(columns.group)}
     found |= {f"d{index}": labels(name) for index, name in enumerate(columns.distinct)}
     has_id = found["id"].is_valid().to_numpy()
     usable = has_id & found["t"].is_valid().to_numpy()

@@ -108,9 +108,19 @@ def _header_row(path: Path, top: list[list[str]]) -> int:
     filled = [sum(map(bool, row)) for row in top]
     counts = [n + (n > 1 and not row[0]) for n, row in zip(filled, top, strict=True)]
     index = next(i for i, count in enumerate(counts) if count >= 0.8 * fullest)
+    if (
+        index
+        and 2 * filled[index - 1] >= fullest > 3
+        and _has_numbers(top[index]) > _has_numbers(top[index - 1])
+    ):
+        index -= 1  # a header in which several columns have no name
     names = [name for name in top[index] if name]
     numbered = [int(name) for name in names if name.isdecimal()]  # years, or positions
     in_sequence = len(numbered) > 1 and all(b == a + 1 for a, b in pairwise(numbered))
     if mostly_numbers(pa.chunked_array([names])) and not in_sequence:
         raise InputError(f"{path} has no header. Put a name for each column above the numbers.")
     return index
+
+
+def _has_numbers(row: list[str]) -> bool:
+    return any(re.fullmatch(r"[-+]?\d[\d.,:/ -]*", cell) for cell in row)

@@ -19,4 +19,9 @@ def read_json_lines(path: Path, cells: int | None) -> Iterator[pa.Table]:
             column: str(kind) if str(kind) in _KEPT else "VARCHAR"
             for column, kind in zip(found.columns, found.types, strict=True)
         }
+        if floats := [column for column, kind in kinds.items() if kind == "DOUBLE"]:
+            # Whole numbers too long for 64 bits are ids, which rounding would merge.
+            sizes = ", ".join(f"max(#{found.columns.index(column) + 1})" for column in floats)
+            largest = found.aggregate(sizes).fetchall()[0]
+            kinds |= {c: "VARCHAR" for c, size in zip(floats, largest, strict=True) if size > 2**63}
         yield from in_chunks(database.read_json(name, records="true", columns=kinds), cells)

@@ -35,6 +35,14 @@ def parse(text: pa.ChunkedArray, mark_elsewhere: Callable[[], str | None]) -> pa
     return pc.cast(plain, pa.float64())
 
 
+def without_blanks(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Null in place of the words that exports write for a missing value."""
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    words = pc.ascii_lower(pc.ascii_trim_whitespace(column)).cast(pa.string())
+    return pc.if_else(pc.is_in(words, _BLANKS), None, column)
+
+
 def mostly_numbers(text: pa.ChunkedArray) -> bool:
     text = _tidy(text)
     share = pc.mean(pc.or_(_matches(text, "."), _matches(text, ","))).as_py()

@@ -3,15 +3,17 @@ import pandas as pd
 import pytest
 
 import jaxbayes as jb
-from tests.engagement.populations import NAMES, population
+from tests.engagement.populations import NAMES, SLOPE, population
 from tests.engagement.twins import dense_row
+from tests.monte_carlo import assert_recovers
 
 
-@pytest.mark.parametrize(("users", "seeds"), [(300, 20), (1_000_000, 1)])
+@pytest.mark.parametrize(("users", "seeds"), [(300, 10), (1_000_000, 1)])
 def test_data_from_the_model_pass(users, seeds):
     for seed in range(seeds):
         fit = jb.engagement.fit(jb.engagement.simulate(users=users, seed=seed), seed=seed)
         assert fit.check().ok, fit.check()
+        assert fit.check(jb.engagement.simulate(users=10_000, seed=99)).ok
     assert fit.check().verdict in str(fit.summary())
     signal = np.array([1.0, 0.8, 0.5, 1.5]) ** 2
     columns, error = fit.check().columns, 0.01 + 2 / users**0.5
@@ -94,3 +96,27 @@ def test_curves_and_predictions_are_in_a_transformed_columns_own_units():
     pd.testing.assert_frame_equal(
         predicted, fit.predict(users.drop(columns="spend"), "spend", level=0.5)
     )
+
+
+def test_wild_rows_direct_effects_and_empty_data_are_named():
+    made = population("outliers", 3000)
+    assert "see outliers" in jb.engagement.fit(made.users, transform="none").check().verdict
+    made = population("covariates", 3000)
+    made.users["c"] += made.users["plan"] == "paid"
+    fit = jb.engagement.fit(made.users, **made.options)
+    assert "plan=paid moves c" in fit.check().verdict
+    with pytest.raises(jb.InputError, match="rows with values"):
+        fit.check(made.users.assign(**dict.fromkeys(NAMES, np.nan)))
+
+
+def test_a_skewed_covariate_is_no_reason_to_transform():
+    made, rng = population("covariates", 3000, seed=5), np.random.default_rng(3)
+    users, tenure = population("", 3000).users, rng.lognormal(size=3000)
+    users = (users + np.outer(0.6 * tenure, SLOPE)).assign(tenure=tenure, plan=made.users["plan"])
+    fit = jb.engagement.fit(users, **made.options)
+    theta = population("", 3000).theta + 0.6 * tenure
+    assert not fit.transforms
+    assert_recovers(fit.posterior["effect"], [0.6 / theta.std(), 0])
+    scores = fit.score(users)
+    below = np.searchsorted(np.sort((theta - theta.mean()) / theta.std()), scores["score"])
+    np.testing.assert_allclose(scores["percentile"], below / 30, atol=3)

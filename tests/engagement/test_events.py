@@ -134,7 +134,7 @@ def test_cohorts_that_differ_only_in_age_are_alike_on_equal_windows():
 
 def test_a_trend_follows_the_same_users_while_others_join():
     fit = jb.engagement.fit_events(
-        make_log(3000, joining=120, fading=0.7), **OPTIONS, trend="month"
+        make_log(3000, joining=120, fading=0.7), **OPTIONS, trend="month", end="2024-09-01"
     )
     assert fit.groups == ["2024-02", "2024-03", "2024-04", "2024-05", "2024-06"]
     assert len(set(fit.counts)) == 1
@@ -156,3 +156,19 @@ def test_a_trend_follows_the_same_users_while_others_join():
 def test_bad_options_are_named(options, message):
     with pytest.raises(jb.InputError, match=message):
         jb.engagement.fit_events(make_log(20), **OPTIONS | options)
+
+
+def test_stray_dates_and_time_past_the_log_do_not_set_the_window(fitted):
+    log = make_log(200)
+    for row, when, remedy in ((3, "1970-01-01", "start"), (4, "2042-03-01", "end")):
+        with pytest.raises(jb.InputError, match=f"Correct their dates, or give {remedy}"):
+            jb.engagement.fit_events(
+                log.assign(at=log["at"].mask(log.index == row, when)), **OPTIONS
+            )
+    with pytest.warns(UserWarning, match="covers only part of the window"):
+        fitted[1].score(log[log["at"] < "2024-03-01"])
+
+
+def test_words_for_a_missing_user_are_counted_as_blank(fitted):
+    log, fit = fitted
+    pd.testing.assert_frame_equal(fit.activity(log.fillna({"user": "NULL"})), fit.activity(log))

@@ -75,3 +75,17 @@ def test_one_extreme_user_does_not_decide_a_comparison():
     users.loc[1, users.columns[:4]] = 1e6
     after = jb.engagement.fit(users, group="group").compare()
     assert abs(after["difference"][0] - before) < 0.02
+
+
+def test_sparse_columns_neither_hide_a_copy_nor_displace_a_full_column():
+    users = jb.engagement.simulate(users=3000)
+    users["copy"] = users["features"] + np.random.default_rng(1).normal(0, 0.02, len(users))
+    users["rare"] = (users["logins"] + users["minutes"] ** 3)[:12]
+    users["spend"] = np.exp(users["spend"])
+    users.insert(0, "euros", 1.17 * users["spend"][::20])
+    users.insert(0, "CUSTOMERID", 17 * users.index + 10_000)
+    assert prepared(users)[0].set_aside == {
+        "CUSTOMERID": "an id",
+        "euros": "made up of spend",
+        "copy": "a near copy of features",
+    }

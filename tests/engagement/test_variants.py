@@ -41,9 +41,9 @@ def test_intervals_cover_new_users_and_their_cells(variant):
     assert (theta + 0.4).between(scores["low"], scores["high"]).mean() < 0.65
     below = np.searchsorted(np.sort(theta), scores["score"]) / len(theta)
     np.testing.assert_allclose(scores["percentile"], 100 * below, atol=5)
-    tame = new.users[~new.wild].dropna(subset="c")
-    predicted = fit.predict(tame.drop(columns="c"), "C", level=0.8)
-    assert_share(tame["c"].between(predicted["low"], predicted["high"]), 0.8, slack=0.01)
+    tame = new.users[~new.wild].dropna(subset="a")
+    predicted = fit.predict(tame.drop(columns=["a", "a_err"], errors="ignore"), "A", level=0.8)
+    assert_share(tame["a"].between(predicted["low"], predicted["high"]), 0.8, slack=0.01)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -142,3 +142,9 @@ def test_what_cannot_be_done_is_refused_by_name(options, message):
     users = users.assign(detected=1, tier=users["plan"], age=users["tenure"].mask(users.index == 3))
     with pytest.raises(jb.InputError, match=message):
         jb.engagement.fit(users, columns=NAMES, **options)
+
+
+def test_a_prediction_from_nothing_has_the_skew_of_the_population():
+    made, fit = fitted("mixture")
+    predicted = fit.predict(dict.fromkeys(NAMES), "d").loc[0, ["low", "high"]]
+    np.testing.assert_allclose(predicted, made.users["d"].quantile([0.025, 0.975]), atol=0.2)

@@ -69,3 +69,11 @@ def test_several_tables_and_large_archives_are_refused(tmp_path, monkeypatch):
     for ending in ("zip", "xz"):
         with pytest.raises(InputError, match="unpacks to more than"):
             read_table(write(tmp_path / f"users.csv.{ending}"))
+
+
+def test_long_ids_and_a_header_with_unnamed_columns(tmp_path):
+    ids = ["12345678901234567890123", "12345678901234567890124"]
+    (path := tmp_path / "users.jsonl").write_text("".join(f'{{"id": {each}}}\n' for each in ids))
+    assert list(read_table(path).as_written("id")) == ids
+    (path := tmp_path / "log.csv").write_text("user,day,,\nx,2024-01-01,2,a\ny,2024-01-02,3,b\n")
+    assert list(read_table(path).as_written("user")) == ["x", "y"]
