@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from jaxbayes.engagement.check import MOST_MISFIT
-from jaxbayes.engagement.selection import Signals
+from jaxbayes.engagement.selection import Signals, filled_together
 from jaxbayes.engine.subsample import Subsample
 
 _NEAR_COPY = 0.975  # a correlation
@@ -35,10 +35,7 @@ def tame_redundancy(
     both = dict(enumerate([*signals.values.values(), *(raw[name] for name in names)]))
     sample = np.array([*Subsample.of(both, size).columns.values()])
     seen = ~np.isnan(sample[: len(names)])
-    # Sparse columns are left out of the test, so that there are enough complete rows for the rest.
-    filled = np.argsort(-seen.sum(axis=1), kind="stable")
-    complete = np.logical_and.accumulate(seen[filled]).sum(axis=1)
-    tested = np.sort(filled[complete >= min(500, complete[0] / 4)])
+    tested = filled_together(seen, 500)
     fitted, own = (part[tested][:, seen[tested].all(axis=0)] for part in np.split(sample, 2))
     names = [names[index] for index in tested]
     if len(names) < 3 or fitted.shape[1] < 3 * len(names) or not np.ptp(fitted, axis=1).all():

@@ -151,6 +151,8 @@ def exact_sum(values: dict[str, np.ndarray], keep: list[str]) -> tuple[str, list
     names = list(values)
     step = 1 + len(values[names[0]]) // (20 * _SAMPLE_ROWS)
     rows = np.stack([values[name][::step] for name in names])
+    well_filled = filled_together(~np.isnan(rows), 10 * len(names))
+    names, rows = [names[index] for index in well_filled], rows[well_filled]
     rows = rows[:, ~np.isnan(rows).any(axis=0)]
     if len(names) < 3 or rows.shape[1] < 3 * len(names) or not np.ptp(rows, axis=1).all():
         return None
@@ -168,6 +170,13 @@ def exact_sum(values: dict[str, np.ndarray], keep: list[str]) -> tuple[str, list
         if blank[name][anywhere].all() and (name == total or anywhere.any()) and name not in keep:
             return name, [other for other in blank if other != name]
     return None
+
+
+def filled_together(seen: np.ndarray, rows: int) -> np.ndarray:
+    """From (column, row): all but the sparsest columns, so that about so many rows are complete."""
+    fullest = np.argsort(-seen.sum(axis=1), kind="stable")
+    complete = np.logical_and.accumulate(seen[fullest]).sum(axis=1)
+    return np.sort(fullest[complete >= min(rows, complete[0] / 4)])
 
 
 def _asked_for(table: Table, columns: Any, roles: dict[str, str]) -> list[str]:

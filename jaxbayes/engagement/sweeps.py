@@ -68,8 +68,7 @@ def sweep(
         )
 
     def keep(posterior: Posterior) -> list[float]:
-        mu = posterior["mu"]
-        found = (mu[..., 1] - mu[..., 0]) / posterior["loading"][..., 0]
+        found = posterior["difference"]
         ends = np.quantile(found, [(1 - level) / 2, (1 + level) / 2])
         diagnostics = posterior.diagnostics
         ess = min(diagnostics.min_ess_bulk, diagnostics.min_ess_tail)
@@ -160,7 +159,9 @@ def _fit_all(
 
     def derived(draws: dict[str, np.ndarray], data: dict[str, Any]) -> dict[str, np.ndarray]:
         own = replace(design, origin=data["origin"], unit=data["unit"])
-        return model.reported(draws, data, own, halves, anchor=0, rising=0)
+        found = model.reported(draws, data, own, halves, anchor=0, rising=0)
+        difference = np.diff(found["mu"])[..., 0] / found["loading"][..., 0]
+        return {"difference": difference, **{name: found[name] for name in ("loading", "noise_sd")}}
 
     standardised = loading / np.hypot(loading, settings[0][1] * noise_sd)
     correlation = np.outer(standardised, standardised)

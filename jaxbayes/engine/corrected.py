@@ -20,7 +20,7 @@ _WIDE_SHARE, _WIDE_DF = 0.03, 4  # of proposals, from a Student t, which bounds 
 _PROBES = (3.0, 4.5, 8.0, 16.0)  # in sds, along each parameter's own direction
 _HEAVIEST_WEIGHT = 8.0  # over the median; a chain stays at a point about this many draws
 _LEAST_ACCEPTANCE = 0.7
-_NEGLIGIBLE = 16.0  # in log density below the mode
+_NEGLIGIBLE = 9.0  # in log density below the best proposal: mass for less than one draw
 _BURN_IN = 10
 
 

@@ -23,10 +23,12 @@ from jaxbayes.engine.run import Labels, Params, Run
 from jaxbayes.engine.search import find_regions
 from jaxbayes.engine.target import Target
 from jaxbayes.engine.tracing import trace_density
+from jaxbayes.engine.whitening import Frame
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.threads import core_count, each_on_cores
 
 _PROPOSALS_A_DRAW = 4  # which lets corrected draws serve a posterior that is only roughly normal
+_WIDENING = 1.12
 
 
 def sample_many(
@@ -78,7 +80,8 @@ def sample_many(
             (target, report), rng = prepared(*item), np.random.default_rng([seed, item[0]])
             runner, posterior = Runner(target, run.chains, rng, Progress(False)), None
             if frame is not None and (mode := refine(target, frame)).reached:
-                quick = runner, mode.frame, report, run.draws, _PROPOSALS_A_DRAW
+                wider = Frame(mode.frame.centre, _WIDENING * mode.frame.scale)
+                quick = runner, wider, report, run.draws, _PROPOSALS_A_DRAW
                 posterior = sound_corrected_draws(*quick)
             if posterior is None:
                 regions = find_regions(target, run.starts, report, rng)

@@ -27,17 +27,20 @@ def sample_until_sound(
     runner: Runner, regions: list[Region], report: Report, draws: int
 ) -> Posterior:
     # Three transitions a draw add a third to the tail ESS, and here cost next to nothing.
-    plan = Plan(thinning=3 if runner.target.cheap else 1)
-    posterior, tunings = _attempt(runner, regions, plan, report, draws)
+    plan, blocks = Plan(thinning=3 if runner.target.cheap else 1), list[Block]()
+    tunings = _tune(runner, regions, plan)
+    posterior = _draw(runner, tunings, blocks, plan, report, draws)
     for _ in range(_MOST_RETRIES):
         careful = _more_careful(plan, posterior.diagnostics, runner.count, draws)
         if careful == plan:
             break
         plan = careful
-        if plan.warmup_length > 1:
-            regions = [Region(tuning.frame) for tuning in tunings]
         try:
-            retried, tunings = _attempt(runner, regions, plan, report, draws)
+            if plan.warmup_length > 1:
+                tunings, blocks = _tune(runner, [Region(t.frame) for t in tunings], plan), []
+            elif len(tunings) > 1:  # the chains stand in any of the modes
+                tunings, blocks = _tune(runner, regions, plan), []
+            retried = _draw(runner, tunings, blocks, plan, report, draws)
         except KeyboardInterrupt:
             return replace(posterior, interrupted=True)
         if retried.interrupted:
@@ -46,15 +49,14 @@ def sample_until_sound(
     return posterior
 
 
-def _attempt(
-    runner: Runner, regions: list[Region], plan: Plan, report: Report, draws: int
-) -> tuple[Posterior, list[Tuning]]:
-    # The heaviest region is tuned last, which leaves the chains there.
-    tunings = [_tune(runner, region, plan) for region in reversed(regions)][::-1]
-    blocks: list[Block] = []
+def _draw(
+    runner: Runner, tunings: list[Tuning], blocks: list[Block], plan: Plan, report: Report, draws: int
+) -> Posterior:
+    """Adds to `blocks`, which may hold the transitions of a run that fell just short."""
+    wanted = draws * plan.thinning - sum(positions.shape[1] for positions, _ in blocks)
     interrupted = False
     try:
-        for block in draw_blocks(runner, tunings, draws * plan.thinning):
+        for block in draw_blocks(runner, tunings, wanted):
             blocks.append(block)
     except KeyboardInterrupt:
         if not blocks:
@@ -62,14 +64,16 @@ def _attempt(
         interrupted = True
     positions, stats = gather(blocks, plan.thinning)
     notes = (f"The chains jumped between {len(tunings)} modes.",) if len(tunings) > 1 else ()
-    return Posterior.measured(
-        report(positions), stats, notes=notes, interrupted=interrupted
-    ), tunings
+    return Posterior.measured(report(positions), stats, notes=notes, interrupted=interrupted)
 
 
-def _tune(runner: Runner, region: Region, plan: Plan) -> Tuning:
-    tuning = try_normal_tuning(runner, region.frame) if region.nearly_normal else None
-    return tuning or adapt(runner, region.frame, plan.acceptance, plan.warmup_length)
+def _tune(runner: Runner, regions: list[Region], plan: Plan) -> list[Tuning]:
+    """The heaviest region is tuned last, which leaves the chains there."""
+    return [
+        (region.nearly_normal and try_normal_tuning(runner, region.frame))
+        or adapt(runner, region.frame, plan.acceptance, plan.warmup_length)
+        for region in reversed(regions)
+    ][::-1]
 
 
 def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Plan:
@@ -78,8 +82,8 @@ def _more_careful(plan: Plan, found: Diagnostics, chains: int, draws: int) -> Pl
         return plan
     slow = found.mixes_slowly(chains, draws)
     near_miss = slow and not found.divergences and found.max_rhat < _NEAR_MISS
-    if near_miss and plan.warmup_length == 1 and plan.thinning <= 3:
-        return replace(plan, thinning=2 * plan.thinning + 1)
+    if near_miss and plan.warmup_length == 1 and plan.thinning <= 4:
+        return replace(plan, thinning=2 * plan.thinning)
     if found.divergences:
         plan = replace(plan, acceptance=_ACCEPTANCES[_ACCEPTANCES.index(plan.acceptance) + 1])
     if slow:
@@ -93,4 +97,4 @@ def _describe(plan: Plan) -> str:
         changes.append(f"smaller steps (acceptance {plan.acceptance})")
     if plan.thinning > 1:
         changes.append(f"{plan.thinning} transitions a draw")
-    return f"The first run fell short and was repeated with {', '.join(changes)}."
+    return f"The first run fell short and was taken further, with {', '.join(changes)}."

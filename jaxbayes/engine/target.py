@@ -51,6 +51,8 @@ class Target:
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The value is -inf wherever it or the gradient is not finite."""
+        if self.cheap and not self.streamed:  # quicker than looking it up, or sharing it out
+            return _usable(*self._gradient(position, self.arguments[1]))
         return self.at_each([position])[0]
 
     def at_each(self, positions: Sequence[np.ndarray]) -> list[tuple[float, np.ndarray]]:

@@ -141,7 +141,7 @@ def test_the_better_of_two_optima_is_found():
     """Two columns agree closely, while the first principal component follows the other four."""
     loose = simulate(users=3000, slope=[1] * 4, noise_sd=0.9, columns=[*"abcd"], seed=1)
     tight = simulate(users=3000, slope=[1] * 2, noise_sd=0.15, columns=[*"ef"], seed=2)
-    result = fit(loose.join(tight))
+    result = fit(loose.join(tight), noise="diagonal")
     assert result.anchor == "e"
 
 
@@ -173,7 +173,7 @@ def test_an_array_is_scored_as_it_was_fitted():
 
 def test_a_near_copy_is_pointed_out():
     users = simulate().assign(taxed=lambda users: (1.2 * users["spend"]).round(2))
-    assert "Almost no noise was found in spend, taxed" in str(fit(users))
+    assert "Almost no noise was found in spend, taxed" in str(fit(users, noise="diagonal"))
     assert "Almost no noise" not in str(fit(simulate(noise_sd=1e-3)))
 
 

@@ -81,7 +81,7 @@ def test_a_run_that_cannot_be_mended_says_so():
         post = jb.sample(funnel, {"v": 0, "x": np.ones(9)}, data=30.0, draws=100)
     assert not post.diagnostics.ok
     assert "NOT CONVERGED" in str(post)
-    assert "was repeated with a longer warm-up, smaller steps" in str(post)
+    assert "taken further, with a longer warm-up, smaller steps" in str(post)
 
 
 def test_many_parameters_use_a_diagonal_whitening():
