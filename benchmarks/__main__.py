@@ -16,6 +16,7 @@ CLAIMS = (
     "scaling",
     "variants",
     "many_fits",
+    "command_line",
     "shuffles",
     "sweeps",
     "accelerator",

@@ -26,8 +26,10 @@ def run(_repeats: int) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "users.parquet")
             _write(path, case, users)
+            loading = in_fresh_process(_load, path)
             rows.append(
-                {"Parquet file": case, "users": users} | in_fresh_process(_time, path, case)
+                {"Parquet file": case, "users": users}
+                | in_fresh_process(_time, path, case, loading)
             )
     return show("Files larger than memory", rows)
 
@@ -37,12 +39,16 @@ def _write(path: Path, case: str, users: int) -> None:
         data = make_users(seed, _STEP, errors="errors" in case)
         return pa.table({n: np.exp(v) if "transformed" in case else v for n, v in data.items()})
 
-    with pq.ParquetWriter(path, part(0).schema, use_dictionary=False) as writer:
+    with pq.ParquetWriter(path, part(0).schema) as writer:
         for seed in range(users // _STEP):
             writer.write_table(part(seed))
 
 
-def _time(path: Path, case: str) -> dict[str, Any]:
+def _load(path: Path) -> float:
+    return min(timed(pq.read_table, path)[0] for _ in range(2))
+
+
+def _time(path: Path, case: str, loading: float) -> dict[str, Any]:
     import jaxbayes.engine.nuts  # noqa: F401  (imports are not timed)
     from jaxbayes import engagement
 
@@ -58,10 +64,12 @@ def _time(path: Path, case: str) -> dict[str, Any]:
         raise SystemExit(f"The fit to {case} did not converge.")
     scoring = timed(lambda: sum(map(len, fit.score_chunks(path))))[0]
     return {
-        "reading s": reading,
+        "streaming s": reading,
+        "loading s": loading,
         "cold fit s": cold,
         "warm fit s": warm,
-        "times reading": (warm or cold) / reading,
+        "times streaming": (warm or cold) / reading,
+        "times loading": (warm or cold) / loading,
         "scoring s": scoring,
         "peak MiB": peak_mib(),
     }

@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,7 @@ def load_nutpie() -> Callable[..., Draws]:
     import nutpie
     import pymc as pm
 
+    warnings.filterwarnings("ignore", "Found chain dimension")  # as it does for a probe
     kept: dict[str, Any] = {"cache": cache}
 
     def sample(build: Any, inputs: Any, init: Any, seed: int, length: Length) -> Draws:

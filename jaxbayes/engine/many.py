@@ -27,7 +27,7 @@ from jaxbayes.engine.whitening import Frame
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.threads import core_count, each_on_cores
 
-_PROPOSALS_A_DRAW = 4  # which lets corrected draws serve a posterior that is only roughly normal
+_PROPOSALS_A_DRAW = (3, 16)  # which let corrected draws serve a roughly normal posterior
 _WIDENING = 1.12
 
 
@@ -81,8 +81,11 @@ def sample_many(
             runner, posterior = Runner(target, run.chains, rng, Progress(False)), None
             if frame is not None and (mode := refine(target, frame)).reached:
                 wider = Frame(mode.frame.centre, _WIDENING * mode.frame.scale)
-                quick = runner, wider, report, run.draws, _PROPOSALS_A_DRAW
-                posterior = sound_corrected_draws(*quick)
+                tries = (
+                    sound_corrected_draws(runner, wider, report, run.draws, n)
+                    for n in _PROPOSALS_A_DRAW
+                )
+                posterior = next((found for found in tries if found is not None), None)
             if posterior is None:
                 regions = find_regions(target, run.starts, report, rng)
                 posterior = sample_until_sound(runner, regions, report, run.draws)

@@ -50,7 +50,12 @@ def sample_until_sound(
 
 
 def _draw(
-    runner: Runner, tunings: list[Tuning], blocks: list[Block], plan: Plan, report: Report, draws: int
+    runner: Runner,
+    tunings: list[Tuning],
+    blocks: list[Block],
+    plan: Plan,
+    report: Report,
+    draws: int,
 ) -> Posterior:
     """Adds to `blocks`, which may hold the transitions of a run that fell just short."""
     wanted = draws * plan.thinning - sum(positions.shape[1] for positions, _ in blocks)
