@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test test-all lint bench gpu
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/core.installed
 	@$(BIN)/jaxbayes demo
 
 test: $(VENV)/test.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not thorough"
+
+test-all: $(VENV)/test.installed
+	$(PYTEST)
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -22,7 +26,7 @@ bench: $(VENV)/bench.installed
 
 gpu: $(VENV)/cuda.installed $(VENV)/test.installed $(VENV)/bench.installed
 	JAX_PLATFORMS=cuda,cpu $(BIN)/python -c "import jax; print(jax.devices('gpu'))"
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q -n 4 --dist loadfile
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTEST) -m "not thorough"
 	$(BIN)/python -m benchmarks accelerator --device gpu
 
 $(BIN)/python:

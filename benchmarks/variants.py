@@ -57,6 +57,7 @@ def _jaxbayes() -> Callable[..., Sampled]:
 def _numpyro() -> Callable[..., Sampled]:
     """It gets our rows, prior and likelihood, with its derivative rules, and our first start."""
     sample = samplers.load_numpyro()
+    import jax
     import numpyro
     import numpyro.distributions as dist
 
@@ -81,7 +82,7 @@ def _numpyro() -> Callable[..., Sampled]:
             numpyro.factor("all", total + given["log_prior"](params, data))
 
         columns = {name: np.moveaxis(values, 0, -1) for name, values in rows.items()}
-        draws, gradients = sample(model, columns, starts[0], seed, length)
+        draws, gradients = sample(model, *jax.device_put((columns, starts[0])), seed, length)
         reported = given["derived"]({name: np.asarray(values) for name, values in draws.items()})
         return Sampled(_varying(reported), gradients)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jaxbayes.engine.posterior import Posterior
     from jaxbayes.engine.sampling import sample, sample_rows
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvergenceWarning",
     "InputError",

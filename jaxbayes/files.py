@@ -12,6 +12,7 @@ from jaxbayes.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+NO_PROGRESS_BAR = "SET enable_progress_bar = false"  # which DuckDB would draw on stdout
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -75,6 +75,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.thorough
 def test_two_processes_agree_with_one(folder):
     done = run_pair("everything", folder)
     assert done.stdout.endswith("[0, 0]\n"), done.stderr

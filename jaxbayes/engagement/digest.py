@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbayes.engagement.checking import CHECKED_USERS
+from jaxbayes.engagement.covariates import Covariates
 from jaxbayes.engagement.reading import needs_pivot, read_users, with_outcome
 from jaxbayes.engagement.statistics import StandIns, compress
 from jaxbayes.engagement.survey import Passes, merged_stand_ins, numbered
@@ -62,23 +63,30 @@ def take_digest(
     chunks = numbered(passes.source.chunks([*design.inputs, *filter(None, [design.outcome])]))
     points, counts, pivot, drawn = passes.fold_items(chunks, of_chunk, merged)
     sample = Users.from_arrays(design, drawn.columns)
-    usual = {
-        source: float(np.sqrt(np.mean(sample.stated[source][seen] ** 2)))
-        for name, source in design.known.errors.items()
-        if isinstance(source, str)
-        and (seen := ~np.isnan(sample.values[design.columns.index(name)])).any()
-    }
-    design = replace(design, usual_errors=usual)
+    design = replace(design, usual_errors=_usual_errors(sample))
     if design.variant.covariates:
-        in_group = np.zeros(len(sample), int) if sample.group is None else sample.group
-        terms, in_group, weights = points or (
-            np.array([*sample.values, *sample.covariates]),
-            in_group,
-            np.ones(len(sample)),
-        )
-        weights = weights * ~np.isnan(terms[:size]).all(axis=0)
-        measured = design.covariates.measured(
-            terms[size:], in_group, weights, groups, design.pooled
-        )
-        design = replace(design, covariates=measured)
+        design = replace(design, covariates=_measured_covariates(sample, points))
     return Digest(points, counts, pivot, replace(sample, design=design))
+
+
+def _usual_errors(sample: Users) -> dict[str, float]:
+    seen = dict(zip(sample.design.columns, ~np.isnan(sample.values), strict=True))
+    return {
+        source: float(np.sqrt(np.mean(sample.stated[source][seen[name]] ** 2)))
+        for name, source in sample.design.known.errors.items()
+        if isinstance(source, str) and seen[name].any()
+    }
+
+
+def _measured_covariates(sample: Users, points: StandIns | None) -> Covariates:
+    design, size = sample.design, len(sample.values)
+    if points is None:
+        group = np.zeros(len(sample), int) if sample.group is None else sample.group
+        points = StandIns(
+            np.array([*sample.values, *sample.covariates]), group, np.ones(len(sample))
+        )
+    weights = points.weights * ~np.isnan(points.values[:size]).all(axis=0)
+    groups = max(1, len(design.groups))
+    return design.covariates.measured(
+        points.values[size:], points.group, weights, groups, design.pooled
+    )

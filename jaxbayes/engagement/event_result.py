@@ -114,9 +114,10 @@ class EventFit(Fit):
                 warnings.warn(
                     f"The window now ends on {as_text(window.end)}, with the log.", stacklevel=2
                 )
+            covered = min(window.end, log.last) - max(window.start, log.first)
             if window.days_each or window.trend:
                 window = replace(window, end=min(window.end, log.days[1]))
-            elif min(window.end, log.last) - max(window.start, log.first) < 0.7 * window.days * DAY:
+            elif 0 <= covered < 0.7 * window.days * DAY:
                 warnings.warn(
                     f"{log.source} covers only part of the window, from {as_text(window.start)} to "
                     f"{as_text(window.end)}. Its users count as inactive for the rest.",

@@ -18,6 +18,7 @@ from jaxbayes.engagement.redundancy import tame_redundancy
 from jaxbayes.engagement.reshaping import scales, transform_signals
 from jaxbayes.engagement.selection import (
     FEWEST_ROWS,
+    Signals,
     candidate_signals,
     set_repeats_aside,
     usable_signals,
@@ -59,14 +60,7 @@ def prepare(
     stated_priors: Collection[str] = (),
 ) -> Prepared:
     """`roles` gives the column, or None, for each of id, group and outcome."""
-    one_of("transform", transform, ("auto", "none", "rank", "log1p"))
-    if transform in ("rank", "log1p") and (
-        noise.known.errors or noise.known.matrix or variant.limits
-    ):
-        raise InputError(
-            f"transform={transform!r} would change the units that the stated errors or limits are "
-            "in. Leave transform out, or transform the columns yourself."
-        )
+    transform = _transform_kind(transform, noise, variant)
     head = source.head
     found = {role: None if name is None else head.find(name) for role, name in roles.items()}
     taken = dict.fromkeys(noise.known.sources, "a stated error")
@@ -85,26 +79,18 @@ def prepare(
     group = order[survey.sample.columns[by]] if by else None
 
     raw = dict(signals.values)
-    transform = "none" if transform == "auto" and (noise.is_stated or variant.limits) else transform
     transforms = transform_signals(passes, signals, transform, group, variant)
     set_repeats_aside(head, signals, raw, noise, named)
     floor, plain = 0.0, variant.pieces == 1 and not variant.outliers
-    free = noise.kind == "auto" and not (
-        noise.is_stated or variant.named or "noise_sd" in stated_priors
+    unguarded = (
+        noise.kind != "auto" or noise.is_stated or variant.named or "noise_sd" in stated_priors
     )
-    if free and (plain or transforms):
+    if not unguarded and (plain or transforms):
         activity = any(why_not_normal(raw[n], survey.shapes[n], group) for n in transforms)
         floor = tame_redundancy(signals, raw, named, activity=activity)
     names = tuple(signals.values)
-    raw = {name: raw[name] for name in names}
     check_variant(variant, noise, names)
-    if len(names) == 2 and noise.kind != "equal" and noise.scattered(names).all():
-        try:
-            require_noise_information(raw, signals.values, group)
-        except InputError as error:
-            raise InputError(f"{error}{signals.account}") from None
-    if group is not None and not noise.is_stated:
-        require_variation(raw, group, groups)
+    _require_identified(signals, {name: raw[name] for name in names}, noise, group, groups)
 
     centres, units = scales(signals, robust=variant.outliers)
     design = Design(
@@ -126,11 +112,8 @@ def prepare(
     sample = Users(design, list(signals.values.values()), group)
     kept = [candidates.names.index(name) for name in names]
     points = None
-    if (
-        design.compresses
-        and not (design.transforms or variant.covariates or design.outcome)
-        and survey.stand_ins
-    ):
+    as_surveyed = not (design.transforms or variant.covariates or design.outcome)
+    if design.compresses and as_surveyed and survey.stand_ins:
         values, in_group, weights = survey.stand_ins
         values = values[kept] + (origin[kept] - design.origin)[:, None]
         points = StandIns.merged([StandIns(values, order[in_group], weights)])
@@ -160,3 +143,30 @@ def prepare(
         digest.counts,
         means,
     )
+
+
+def _transform_kind(transform: str, noise: Noise, variant: Variant) -> str:
+    one_of("transform", transform, ("auto", "none", "rank", "log1p"))
+    in_own_units = noise.known.errors or noise.known.matrix or variant.limits
+    if transform in ("rank", "log1p") and in_own_units:
+        raise InputError(
+            f"transform={transform!r} would change the units that the stated errors or limits are "
+            "in. Leave transform out, or transform the columns yourself."
+        )
+    return "none" if transform == "auto" and (noise.is_stated or variant.limits) else transform
+
+
+def _require_identified(
+    signals: Signals,
+    raw: dict[str, np.ndarray],
+    noise: Noise,
+    group: np.ndarray | None,
+    groups: tuple[Any, ...],
+) -> None:
+    if len(raw) == 2 and noise.kind != "equal" and noise.scattered(tuple(raw)).all():
+        try:
+            require_noise_information(raw, signals.values, group)
+        except InputError as error:
+            raise InputError(f"{error}{signals.account}") from None
+    if group is not None and not noise.is_stated:
+        require_variation(raw, group, groups)

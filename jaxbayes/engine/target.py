@@ -44,7 +44,7 @@ class Target:
         # A dense whitening costs size^2 a step: worth it unless that outweighs the density.
         self.dense = self.size <= 128 or self.size**2 <= min(work, 1024**2)
         self.vmapped = placement.wide or placement.split
-        self.arguments = placement.put(data), supply and supply.example()
+        self.arguments = placement.put(data), supply.example() if supply else None
         build = Build(placement, self.dense, self.cheap, chains if self.vmapped else None)
         self.programs = programs_for(model, self.arguments, build)
         self.pass_seconds = 0.0  # the quickest so far, over rows that are streamed
@@ -94,9 +94,9 @@ class Target:
         def over_held(some: np.ndarray) -> Arrays:
             return self._over_rows("values", partial(batch, some), some)
 
-        if self.streamed:
+        if self.supply and self.streamed:
             for some in filter(len, np.split(positions, [first])):
-                share = partial(advance, len(some) / self.supply.load_count)  # type: ignore[union-attr]
+                share = partial(advance, len(some) / self.supply.load_count)
                 yield self._over_rows("values", partial(over_load, some), some, share)[0]
             return
         with closing(in_batches(positions, over_held)) as batches:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.errors import InputError
+from jaxbayes.files import NO_PROGRESS_BAR
 from jaxbayes.readers.numbers import without_blanks
 from jaxbayes.readers.sources import Source, open_source
 from jaxbayes.readers.table import Table
@@ -81,6 +82,7 @@ def open_log(data: Any, columns: EventColumns) -> Iterator[EventLog]:
         try:
             counts = _set_down(source, columns, path := Path(folder, "events.parquet"))
             with duckdb.connect(config=settings) as database:
+                database.execute(NO_PROGRESS_BAR)
                 day = f"floor(t / {DAY})::INTEGER"
                 own = f"CASE WHEN session IS NULL THEN hash({day}) ELSE hash(session, 1) END"
                 events = database.read_parquet(str(path))

@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from jaxbayes.errors import InputError
+from jaxbayes.files import NO_PROGRESS_BAR
 
 _WANTED = ("Error", "Expected", "Invalid", "Value with", "It was not", "Maximum", "Binder")
 
@@ -16,7 +17,7 @@ def connection(problem: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """`problem` begins the message if the file cannot be read."""
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            yield database
+            yield database.execute(NO_PROGRESS_BAR)
     except duckdb.OutOfMemoryException as error:
         raise MemoryError from error
     except (duckdb.Error, OSError, pa.ArrowInvalid) as error:  # as Arrow passes DuckDB's on

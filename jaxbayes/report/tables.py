@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.errors import InputError
-from jaxbayes.files import PARQUET_SUFFIXES, PathLike, replacing
+from jaxbayes.files import NO_PROGRESS_BAR, PARQUET_SUFFIXES, PathLike, replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +67,7 @@ def _write_csv(tables: Iterator[pa.Table], file: Any, separator: str) -> int:
     rows = 0
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         part = Path(folder, "part.csv")
+        connection.execute(NO_PROGRESS_BAR)
         for index, table in enumerate(tables):
             names = _as_text(pa.chunked_array([table.column_names])).to_pylist()
             safe = connection.from_arrow(pa.table(list(map(_as_text, table.columns)), names))

@@ -138,3 +138,13 @@ def test_sweep(command):
     )
     expected = jb.engagement.sweep(users=2000, difference=[0, 0.2], fits=3)
     assert [row["bias"] for row in rows] == expected["bias"].tolist()
+
+
+def test_reports(command):
+    jb.engagement.simulate(mu={"a": 0, "<script>": 0.3}).to_csv("users.csv", index=False)
+    command("engagement fit users.csv --group group --save u.fit --report first.html --row 3")
+    command("engagement report u.fit second.html --data users.csv --row 3")
+    for page in map(Path, ("first.html", "second.html")):
+        assert "Row 3" in page.read_text()
+        assert "<script" not in page.read_text()
+    assert "also an input" in command("engagement fit users.csv --report users.csv", 2).err

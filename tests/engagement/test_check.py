@@ -42,6 +42,7 @@ def test_the_verdict_goes_by_size_and_not_only_by_significance():
     assert "logins and features" in strong.verdict
 
 
+@pytest.mark.thorough
 def test_groups_off_the_common_line_and_wrong_errors_are_named():
     users = jb.engagement.simulate(users=4000, mu={"a": 0, "b": 0.3})
     users.loc[users["group"] == "b", "features"] += 0.4
@@ -98,6 +99,7 @@ def test_curves_and_predictions_are_in_a_transformed_columns_own_units():
     )
 
 
+@pytest.mark.thorough
 def test_wild_rows_direct_effects_and_empty_data_are_named():
     made = population("outliers", 3000)
     assert "see outliers" in jb.engagement.fit(made.users, transform="none").check().verdict

@@ -102,6 +102,7 @@ def test_intervals_cover_the_differences_between_halves(fitted):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_real_logs_are_calibrated(name, options, sessions, reference):
     path = reference / "engagement" / name
     log = pd.read_parquet(path) if "parquet" in name else pd.read_csv(path, sep=r"\s+", dtype=str)
@@ -123,6 +124,7 @@ def test_a_saved_fit_scores_later_windows(fitted, tmp_path):
     pd.testing.assert_frame_equal(moved.score(later), fit.score(log))
 
 
+@pytest.mark.thorough
 def test_cohorts_that_differ_only_in_age_are_alike_on_equal_windows():
     log = make_log(3000, joining=60)
     fair = jb.engagement.fit_events(log, **OPTIONS, cohort="month").compare(level=0.999)

@@ -90,6 +90,7 @@ def test_known_errors_are_streamed(tmp_path):
     assert_same_posterior(found, jb.engagement.fit(users, errors=errors))
 
 
+@pytest.mark.thorough
 def test_rows_that_do_not_compress_are_streamed(tmp_path, monkeypatch):
     users = jb.engagement.simulate(users=20_000, missing=0.2)
     expected = jb.engagement.fit(users)

@@ -28,6 +28,7 @@ def top_decile_kept(before, after):
 
 
 @pytest.mark.parametrize("name", TABLES)
+@pytest.mark.thorough
 def test_real_tables(name, reference):
     columns, auc = TABLES[name][0].split(), TABLES[name][1]
     table = pd.read_csv(reference / f"engagement/{name}.csv", sep=None, engine="python")

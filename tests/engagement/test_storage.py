@@ -48,11 +48,30 @@ def test_a_tiny_group_does_not_give_its_values_away(grouped):
     assert comparison.loc["zoo", "high"] - comparison.loc["zoo", "low"] > 1
 
 
-@pytest.mark.parametrize("name", ["format-1-groups", "format-1-errors"])
+@pytest.mark.parametrize(
+    "name", ["format-1-groups", "format-1-errors", "format-2-curve", "format-2-limits"]
+)
 def test_released_formats_still_open(name):
     fit, users = jb.load(SAVED / f"{name}.fit"), pd.read_csv(SAVED / f"{name}.csv")
     np.testing.assert_allclose(fit.score(users)[["score", "sd"]], users[["score", "sd"]], atol=1e-9)
-    assert "Converged" in str(fit)
+    assert "R-hat" in str(fit) or "effective draws" in str(fit)
+
+
+def test_a_released_fit_to_events_still_opens():
+    scores = jb.load(SAVED / "format-2-events.fit").score(SAVED / "format-2-events.csv")
+    expected = pd.read_csv(SAVED / "format-2-events-scores.csv", dtype={"user": str})
+    pd.testing.assert_series_equal(scores["score"], expected["score"])
+    np.testing.assert_allclose(scores["sd"], expected["sd"], rtol=0.6)  # the splits may differ
+
+
+def test_a_fit_in_format_1_can_be_checked_reported_and_saved_again(tmp_path):
+    fit, users = jb.load(SAVED / "format-1-groups.fit"), SAVED / "format-1-groups.csv"
+    with pytest.raises(jb.InputError, match="Pass the users"):
+        fit.check()
+    assert fit.check(users).columns.index.tolist() == fit.columns
+    fit.report(tmp_path / "page.html")
+    fit.save(tmp_path / "again.fit")
+    assert str(jb.load(tmp_path / "again.fit")) == str(fit)
 
 
 def test_damage_anywhere_is_refused_or_harmless(saved, tmp_path):

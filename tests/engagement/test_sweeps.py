@@ -6,6 +6,7 @@ import jaxbayes as jb
 from tests.monte_carlo import LIMIT
 
 
+@pytest.mark.thorough
 def test_bias_coverage_and_power_are_those_of_theory():
     table = jb.engagement.sweep(
         users=1000, noise=[1, 2], difference=[0, -0.15], fits=60, level=0.8, draws=500

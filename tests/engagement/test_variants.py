@@ -8,6 +8,8 @@ import jaxbayes as jb
 from tests.engagement.populations import NAMES, SLOPE, bent, population
 from tests.monte_carlo import assert_recovers, assert_share
 
+pytestmark = pytest.mark.thorough
+
 VARIANTS = [
     "curve missing",
     "outliers errors",

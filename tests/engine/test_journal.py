@@ -64,6 +64,7 @@ jb.engagement.fit(users, errors={n: n + "_err" for n in users.columns[:4]}, chec
 """
 
 
+@pytest.mark.thorough
 def test_a_killed_process_leaves_a_checkpoint_that_another_can_use(tmp_path, monkeypatch):
     path = tmp_path / "run.checkpoint"
     done = subprocess.run(

@@ -56,6 +56,7 @@ def test_every_kind_of_bound_has_its_jacobian():
     assert_moments(post["share"], 4 * beta.mean(0.7, 3) - 1, 4 * beta.std(0.7, 3))
 
 
+@pytest.mark.thorough
 def test_separate_modes_get_their_true_weights():
     def logdensity(p):
         left, right = stats.norm.logpdf(p["x"], -9, 0.3), stats.norm.logpdf(p["x"], 9, 1)
