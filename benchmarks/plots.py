@@ -1,6 +1,7 @@
 """The scaling plots: `python -m benchmarks.plots RESULTS.json PICTURE.png` draws them again."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,17 +24,19 @@ def draw_scaling(rows: list[dict[str, Any]], path: Path) -> None:
         for axes, (varied, held, at) in zip(pair, sweeps, strict=True):
             for peer, line in part[part[held] == at].groupby("peer", sort=False):
                 style = {"color": _COLOURS[peer], "marker": "o", "markersize": 4}
-                axes.loglog(line[varied], line["cold ESS/s"], label=peer, **style)
-                if noise == "Shared noise" and peer == "jaxbayes":
+                axes.loglog(line[varied], line["cold ESS/s"], label=f"{peer}, cold", **style)
+                if noise == "Shared noise" and peer != "NumPyro":
                     warm = line["ESS"] / line["warm s"]
-                    axes.loglog(line[varied], warm, "--", label="jaxbayes, compiled", **style)
+                    axes.loglog(line[varied], warm, "--", label=f"{peer}, warm", **style)
             ticks = sorted(set(part[varied]))
-            axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+            axes.set_xticks(
+                ticks, [re.sub("000$", "k", re.sub("0{6}$", "M", f"{n:.0f}")) for n in ticks]
+            )
             axes.set(title=f"{noise}, {at:,} {held}", xlabel=varied)
             axes.minorticks_off()
             axes.grid(alpha=0.3)
         pair[0].set_ylabel("effective draws a second")
-        pair[0].legend(frameon=False)
+    figure.legend(*panels[1, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=100)
 
 

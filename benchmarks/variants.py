@@ -14,7 +14,10 @@ from benchmarks.harness import (
     Sampled,
     compare_samplers,
     estimate,
+    in_fresh_process,
+    show,
     time_side_by_side,
+    timed,
 )
 
 USERS = 100_000
@@ -27,13 +30,24 @@ def run(_repeats: int) -> list[dict[str, Any]]:
     for variant in VARIANTS:
         data = partial(_population, variant)
         ours = time_side_by_side([Contender("jaxbayes", _jaxbayes)], partial(data, count=USERS), 1)
-        peer = Contender("NumPyro", _numpyro)
-        if variant in ("shared", "covariates"):  # which both sides reduce to a few points
-            theirs = time_side_by_side([peer], partial(data, count=USERS), 1)
-        else:
-            theirs = [estimate(peer, data, USERS, _FEWER)]
+        theirs = [estimate(Contender("NumPyro", _numpyro), data, USERS, _FEWER)]
+        if variant in ("shared", "covariates"):
+            helped = Contender("NumPyro, given our statistics", partial(_numpyro, compressed=True))
+            theirs += time_side_by_side([helped], partial(data, count=USERS), 1)
         rows += compare_samplers(f"Variant: {variant}, {USERS:,} users", ours + theirs)
-    return rows
+    return rows + show(
+        "Pooled groups", [in_fresh_process(_pooled, groups) for groups in (100, 1000)]
+    )
+
+
+def _pooled(groups: int) -> dict[str, Any]:
+    from jaxbayes.engagement import fit, simulate
+
+    means = np.random.default_rng(0).normal(0, 0.3, groups)
+    users = simulate(users=USERS, mu=dict(enumerate(means)))
+    seconds, found = timed(lambda: fit(users, group="group").diagnostics)
+    ess = min(found.min_ess_bulk, found.min_ess_tail)
+    return {"groups": groups, "cold s": seconds, "ESS": ess}
 
 
 def _population(variant: str, seed: int, count: int) -> Any:
@@ -54,7 +68,7 @@ def _jaxbayes() -> Callable[..., Sampled]:
     return fit
 
 
-def _numpyro() -> Callable[..., Sampled]:
+def _numpyro(compressed: bool = False) -> Callable[..., Sampled]:
     """It gets our rows, prior and likelihood, with its derivative rules, and our first start."""
     sample = samplers.load_numpyro()
     import jax
@@ -62,6 +76,9 @@ def _numpyro() -> Callable[..., Sampled]:
     import numpyro.distributions as dist
 
     from jaxbayes import engagement
+
+    if not compressed:
+        mock.patch("jaxbayes.engagement.design.Design.compresses", False).start()
 
     def fit(made: Any, seed: int, length: Length = Length()) -> Sampled:  # noqa: B008
         with mock.patch("jaxbayes.engagement.model.sample_rows", side_effect=StopIteration) as call:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from jaxbayes.engagement.check import Check
-from jaxbayes.engagement.parameters import Line
+from jaxbayes.engagement.parameters import Line, heights_at
 from jaxbayes.engagement.pieces import Pieces, Rules
 from jaxbayes.engagement.row_posterior import Rows, one_draw
 from jaxbayes.engagement.users import Users
@@ -89,18 +89,6 @@ def _leftovers(
     usable = usable & (variances > _NOISELESS) & (rng.random(count) >= outlier)
     theta = own(pieces.shift) + own(pieces.spread) * t
     return theta, np.where(usable, noise, np.nan), heights_at(line, theta)[:, 0]
-
-
-def heights_at(line: Line, theta: np.ndarray) -> np.ndarray:
-    """(column, draw, theta)"""
-    if line.curve is None:
-        return line.centre[..., None] + line.loading[..., None] * theta
-    knots, heights = (part[..., None] for part in line.curve)
-    slopes = np.diff(heights, axis=1) / np.diff(knots, axis=0)
-    found = heights[:, 0] + slopes[:, 0] * (theta - knots[0])
-    for index, knot in enumerate(knots[1:-1]):
-        found += (slopes[:, index + 1] - slopes[:, index]) * np.maximum(theta - knot, 0)
-    return found
 
 
 def _cut_draws(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxbayes.checks import whole_number
-from jaxbayes.engagement.checking import heights_at, noise_covariance
+from jaxbayes.engagement.checking import noise_covariance
+from jaxbayes.engagement.parameters import heights_at
 from jaxbayes.engagement.users import Users
 from jaxbayes.errors import InputError
 

@@ -45,13 +45,9 @@ class EventPlan:
     @property
     def label(self) -> str | None:
         """The name of the column of groups."""
-        return (
-            "period"
-            if self.window.trend
-            else "cohort"
-            if self.window.cohort
-            else self.columns.group
-        )
+        if self.window.trend:
+            return "period"
+        return "cohort" if self.window.cohort else self.columns.group
 
     def table(self, source: str, user: str, rows: Activity) -> Table:
         labels = {self.label: rows.labels} if self.label else {}

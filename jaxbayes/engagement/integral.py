@@ -108,10 +108,11 @@ def solve(residual: Any, slope: Any, noise: Any, pivot: bool) -> Solution:
         precision = xp.where(last, 1 / its_variance, precision)
     # A sum of squares, where the textbook form takes a difference that precise data would cancel.
     distance = mean**2 + (surprise**2 * noise).sum(axis=0)
-    if len(noise) <= _LONGEST_PRODUCT:
-        log_determinant = xp.log(determinant * divisor.prod(axis=0))
-    else:
-        log_determinant = xp.log(determinant) + xp.log(divisor).sum(axis=0)
+    products = [
+        divisor[start : start + _LONGEST_PRODUCT].prod(axis=0)
+        for start in range(0, len(noise), _LONGEST_PRODUCT)
+    ]
+    log_determinant = sum(map(xp.log, products[1:]), xp.log(determinant * products[0]))
     log_density = -0.5 * (len(noise) * math.log(2 * math.pi) + log_determinant + distance)
     return Solution(mean, variance, surprise, gain, precision, log_density)
 

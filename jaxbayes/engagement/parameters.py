@@ -63,6 +63,18 @@ def along_first_axis(vector: Any, like: Any) -> Any:
     return vector.reshape((-1,) + (1,) * (np.ndim(like) - 1))
 
 
+def heights_at(line: Line, theta: np.ndarray) -> np.ndarray:
+    """(column, draw, theta)"""
+    if line.curve is None:
+        return line.centre[..., None] + line.loading[..., None] * theta
+    knots, heights = (part[..., None] for part in line.curve)
+    slopes = np.diff(heights, axis=1) / np.diff(knots, axis=0)
+    found = heights[:, 0] + slopes[:, 0] * (theta - knots[0])
+    for index, knot in enumerate(knots[1:-1]):
+        found += (slopes[:, index + 1] - slopes[:, index]) * np.maximum(theta - knot, 0)
+    return found
+
+
 def rescaled(line: Line, mean: np.ndarray, sd: np.ndarray) -> Line:
     """Draws of the same model for (theta - mean) / sd. A negative sd turns it round."""
     curve, mixture = line.curve, line.mixture

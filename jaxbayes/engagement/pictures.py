@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxbayes.canvas import BLUE, GREY, INK, ORANGE, Panel, figure, label
 from jaxbayes.checks import interval_level
-from jaxbayes.engagement.checking import heights_at
 from jaxbayes.engagement.chosen_row import ChosenRow, choose_row
+from jaxbayes.engagement.parameters import heights_at
 from jaxbayes.engagement.seen_values import nearest_seen
 from jaxbayes.report.numbers import brief, percent, plain
 

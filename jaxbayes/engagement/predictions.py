@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxbayes.engagement.checking import heights_at
 from jaxbayes.engagement.design import Design
-from jaxbayes.engagement.parameters import Line
+from jaxbayes.engagement.parameters import Line, heights_at
 from jaxbayes.engagement.pieces import Rules
 from jaxbayes.engagement.row_posterior import (
     engagement,

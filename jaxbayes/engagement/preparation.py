@@ -15,12 +15,12 @@ from jaxbayes.engagement.identification import require_noise_information, requir
 from jaxbayes.engagement.noise import Noise
 from jaxbayes.engagement.reading import read_users
 from jaxbayes.engagement.redundancy import tame_redundancy
+from jaxbayes.engagement.repeats import set_repeats_aside
 from jaxbayes.engagement.reshaping import scales, transform_signals
 from jaxbayes.engagement.selection import (
     FEWEST_ROWS,
     Signals,
     candidate_signals,
-    set_repeats_aside,
     usable_signals,
 )
 from jaxbayes.engagement.statistics import StandIns

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from jaxbayes.engagement.check import MOST_MISFIT
-from jaxbayes.engagement.selection import Signals, filled_together
+from jaxbayes.engagement.repeats import filled_together
+from jaxbayes.engagement.selection import Signals
 from jaxbayes.engine.subsample import Subsample
 
 _NEAR_COPY = 0.975  # a correlation

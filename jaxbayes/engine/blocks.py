@@ -83,7 +83,7 @@ class Shape:
 def cached_length(total: int, filler: Chunk) -> int:
     """The rows in a block on a CPU. A GPU's block is a multiple of it."""
     width = max(value.size for value in filler.values())
-    return 8 if total <= 90 else 512 if width <= 16 else 128 if width <= 64 else 32
+    return 8 if total <= 90 else 512 if width <= 12 else 128 if width <= 64 else 32
 
 
 def over_rows(density: RowDensity, length: int | None) -> RowDensity:
