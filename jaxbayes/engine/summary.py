@@ -2,7 +2,7 @@
 
 import math
 from html import escape
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -23,7 +23,8 @@ class Summary(pd.DataFrame):
 
     def _repr_html_(self) -> str | None:
         if self._changed():
-            return super()._repr_html_()  # type: ignore[misc]
+            plain: Any = super()
+            return plain._repr_html_()
         table, more = self._rounded()
         heading = escape(self.heading).replace("\n", "<br>")
         # The classes stop a notebook from reading $ in a name as mathematics.
