@@ -24,7 +24,7 @@ NEEDS_MORE_THAN_A_FOLDER = ("pip ", "make ", "micromamba ", "srun ", "jaxbayes -
 
 # Attributes that other modules use, and users should not.
 INTERNAL = {
-    "BadLeft": "log log_joint prior",
+    "BadLeft": "finding log log_joint prior",
     "Check": "by_group curvature floored free kurtosis labels names products reliability share "
     "together",
     "Diagnostics": "mixes_slowly",

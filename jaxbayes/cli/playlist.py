@@ -24,6 +24,7 @@ app = typer.Typer(help="Curate a playlist by shuffling it.", no_args_is_help=Tru
 
 @app.command()
 def heard(
+    context: typer.Context,
     songs: options.Songs,
     plays: Annotated[int | None, typer.Option(metavar="N", help="Plays so far.")] = None,
     plays_per_day: options.PlaysPerDay = None,
@@ -50,7 +51,7 @@ def heard(
         questions = playlist.distinct_heard, playlist.repeats, playlist.heard_once
         answers = [ask(songs, plays, plays_per_day=plays_per_day) for ask in questions]
     else:
-        given = options.log_arguments(log, None, None, prior, removal)
+        given = options.log_arguments(context.params)
         answers = [playlist.heard_so_far(songs, **given, seed=seed)]
     labels = f"Different songs heard, of {songs:,}", "Repeats", "Songs heard exactly once"
     named = dict(zip(labels, answers, strict=False))
@@ -65,21 +66,30 @@ def heard(
         return
     for label, answer in named.items():
         print(f"{label}: {answer}.")
+    if log is None and plays_per_day is None:
+        print(
+            "This assumes that each play is an independent pick. "
+            "For daily shuffles, give --plays-per-day."
+        )
 
 
 @app.command()
 def remaining(
+    context: typer.Context,
     songs: options.Songs,
     log: options.LogFile = None,
     played: options.Played = None,
     bad: options.FoundBad = None,
     prior: options.Prior = "1,1",
     removal: options.Removal = "1",
+    plays_per_day: options.PlaysPerDay = None,
     report: options.Report = None,
     as_json: AsJson = False,
 ) -> None:
     """How many bad songs remain?"""
-    given = options.log_arguments(log, played, bad, prior, removal)
+    if log and plays_per_day is not None:
+        raise InputError("--plays-per-day applies only to --played: a log has its own days.")
+    given = options.log_arguments(context.params)
     check_outputs([log] if log else [], report, table=None)
     from jaxbayes.playlist import bad_left
 
@@ -88,7 +98,8 @@ def remaining(
     if as_json:
         print_json(remaining_as_json(left))
     else:
-        print(left, f"The chance that none is left: {left.cdf(0):.3g}.", sep="\n")
+        none_left = f"The chance that none is left: {left.cdf(0):.3g}."
+        print(left.finding, none_left, left.assumptions, sep="\n")
 
 
 @app.command()
@@ -110,7 +121,7 @@ def stop(
     as_json: AsJson = False,
 ) -> None:
     """Can I stop, and if not, when?"""
-    given = options.log_arguments(log, played, bad, prior, removal)
+    given = options.log_arguments(context.params)
     check_outputs([log] if log else [], report, table=None)
     from jaxbayes.playlist import should_stop
 

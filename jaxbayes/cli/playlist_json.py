@@ -24,7 +24,15 @@ def decision_as_json(decision: "Decision") -> dict[str, Any]:
 
 
 def remaining_as_json(left: "BadLeft") -> dict[str, Any]:
-    plain = "songs_left", "removed", "unheard", "removal", "removal_interval"
+    plain = (
+        "songs_left",
+        "removed",
+        "unheard",
+        "removal",
+        "removal_interval",
+        "uneven_plays",
+        "assumptions",
+    )
     found = {"bad_left": as_numbers(left), "probability_none_left": float(left.cdf(0))}
     return found | {name: getattr(left, name) for name in plain}
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxbayes.checks import fraction
 from jaxbayes.cli.options import numbers, split_list
 from jaxbayes.errors import InputError
 
@@ -20,8 +21,8 @@ Songs = Annotated[int, _option("The size of the playlist before any removal.", "
 LogFile = Annotated[
     str | None, _option("A CSV file of day,plays,removed or of day,song,removed.", "FILE")
 ]
-Played = Annotated[int | None, _option("Instead of a log: different songs played.", "N")]
-FoundBad = Annotated[int | None, _option("How many of those were bad and removed.", "N")]
+Played = Annotated[int | None, _option("Instead of a log: plays so far.", "N")]
+FoundBad = Annotated[int | None, _option("How many songs those plays removed.", "N")]
 Prior = Annotated[str, _option("A Beta prior on the share of bad songs.", "BAD,GOOD")]
 Removal = Annotated[
     str, _option("The chance that a bad song is removed when it plays, or 'estimate'.", "CHANCE")
@@ -65,14 +66,29 @@ def write_report(write: Callable[[Path], None], path: Path | None) -> None:
         print(f"Wrote the report to {path}.", file=sys.stderr)
 
 
-def log_arguments(
-    log: str | None, played: int | None, bad: int | None, prior: str, removal: str
-) -> dict[str, Any]:
+def log_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """From all of a command's options: the log, typed as a file or as totals, and its model."""
+    log, played, bad = given["log"], given.get("played"), given.get("bad")
+    model = model_arguments(given["prior"], given["removal"])
     if (log is None) == (played is None) or (played is None) != (bad is None):
         raise InputError("Give either --log FILE, or both --played and --bad.")
-    if played is not None and bad is not None and not 0 <= bad <= played:
+    if played is None or bad is None:
+        return {"log": log} | model
+    if not 0 <= bad <= played:
         raise InputError(f"--bad is {bad}, but must be from 0 to --played, which is {played}.")
-    return {"log": [(played, bad)] if log is None else log} | model_arguments(prior, removal)
+    from jaxbayes.playlist.exact.logs import days_from_totals
+    from jaxbayes.playlist.limits import song_count
+
+    songs, per_day = song_count(given["songs"]), given["plays_per_day"]
+    if per_day is None and played > songs:
+        raise InputError(
+            f"--played is {played:,}, which is more than one shuffle of {songs:,} songs holds. "
+            "Give --plays-per-day, the plays after which the playlist was shuffled afresh."
+        )
+    if per_day is None or model["removal"] == "estimate":
+        return {"log": [(played, bad)]} | model
+    removal = fraction("removal", model["removal"], ends=True)
+    return {"log": days_from_totals(songs, played, bad, per_day, removal)} | model
 
 
 def model_arguments(prior: str, removal: str) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def simulate(
     if log is None:
         start["removal"] = options.one_number("--removal", removal)
     else:
-        left = playlist.bad_left(songs, **options.log_arguments(log, None, None, prior, removal))
+        left = playlist.bad_left(songs, **options.log_arguments(context.params))
         start = {"songs": left.songs_left, "bad": left, "removal": left.removal}
     result = playlist.simulate(
         **start,

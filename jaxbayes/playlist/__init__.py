@@ -10,8 +10,7 @@ from jaxbayes.playlist.exact.heard_in_log import heard_so_far
 from jaxbayes.playlist.exact.remaining import BadLeft, bad_left
 from jaxbayes.playlist.exact.share import bad_share, clean_run_needed, running_share
 from jaxbayes.playlist.exact.stopping import Decision, should_stop
-from jaxbayes.playlist.exports.answering import status
-from jaxbayes.playlist.exports.result import Status
+from jaxbayes.playlist.exports import Status, status
 from jaxbayes.playlist.rules import StopRule
 from jaxbayes.playlist.simulation.result import Simulation
 from jaxbayes.playlist.simulation.shuffles import FewerRepeats, SpreadArtists, Weighted

@@ -1,12 +1,15 @@
 import io
 import json
 import re
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import jaxbayes as jb
+from tests.playlist import twins
 
 LOG = [(40, 12), (40, 10), (35, 9), (40, 11), (25, 5)]
 SETTING = "--songs 960 --bad 274 --plays-per-day 40"
@@ -83,6 +86,8 @@ def test_sweep(command):
         ("heard --songs 960", "Give either --plays"),
         ("remaining --songs 960 --played 5", "both --played and --bad"),
         ("remaining --songs 960 --played 5 --bad 6", "--bad is 6"),
+        ("stop --songs 960 --played 2000 --bad 6", "Give --plays-per-day"),
+        ("stop --songs 9 --played 20 --bad 10 --plays-per-day 5", "would be empty"),
         ("stop --songs 50 --log log.csv", "Day 2"),
         ("stop --songs 960 --log log.csv --prior 1", "two positive numbers"),
         (f"simulate {SETTING} --days 5 --weights 1,2", "--weights does not apply"),
@@ -94,3 +99,30 @@ def test_sweep(command):
 def test_bad_input_exits_with_2_and_writes_nothing(command, line, message):
     assert message in command(f"playlist {line}", status=2).err
     assert [path.name for path in Path().iterdir()] == ["log.csv"]
+
+
+def test_totals_are_the_same_days_as_a_log(command):
+    Path("log.csv").write_text("plays,removed\n" + "40,0\n" * 20)
+    totals = "--songs 960 --played 800 --bad 0 --plays-per-day 40"
+    for question in ("stop --at-most 1", "remaining"):
+        logged = command(f"playlist {question} --songs 960 --log log.csv").out
+        assert command(f"playlist {question} {totals}").out == logged
+    assert "Keep going: it is 81.8% sure" in command(f"playlist stop --at-most 1 {totals}").out
+
+
+@pytest.mark.parametrize(
+    ("days", "bad", "removal"), [([10, 10, 10, 4], 9, 1), ([12] * 3, 2, 1), ([10] * 3, 7, 0.6)]
+)
+def test_totals_against_every_way_the_removals_could_have_fallen(command, days, bad, removal):
+    ways = [way for way in product(*(range(n + 1) for n in days)) if sum(way) == bad]
+    logs = [[*zip(days, way, strict=True)] for way in ways]
+    joint = np.sum([twins.joint_from_counts(40, log, (1, 1), removal) for log in logs], axis=0)
+    line = f"--played {sum(days)} --bad {bad} --plays-per-day {days[0]} --removal {removal}"
+    found = json.loads(command(f"playlist remaining --songs 40 {line} --json").out)
+    exact = np.arange(len(joint)) @ joint / joint.sum()
+    assert found["bad_left"]["mean"] == pytest.approx(exact, rel=0.02)
+
+
+def test_totals_of_days_longer_than_the_playlist_has_become(command):
+    line = "playlist remaining --songs 100 --played 900 --bad 30 --plays-per-day 90"
+    assert "among 70, after 30 removed: 0.0" in command(line).out

@@ -105,3 +105,81 @@ def test_a_formula_stays_text_and_an_empty_list_has_its_header(status, tmp_path)
 def test_bad_options(status, options, message):
     with pytest.raises(jb.InputError, match=message):
         status("A", "AB", **options)
+
+
+def test_plays_from_before_the_snapshot_are_no_evidence(status):
+    """B to F are in the snapshot because they were kept, so they would make the rest look good."""
+    plays = [*(account(song, "2024-02-01 10:00") for song in "BCDEF"), "A", "G"]
+    found = status(plays, "BCDEFGH", "ABCDEFGH", changed="2024-02-15")
+    assert (found.heard, found.unheard) == (7, 1)
+    assert_left(found, 6, bad=1, good=1)
+    told = status(plays, "BCDEFGH", "ABCDEFGH", changed="2024-02-15", since="2024-01-01")
+    assert_left(told, 1, bad=1, good=6)
+    # Here the one removal can only have come from an earlier play.
+    assert_left(status(plays, "BCDEFGH", "ABCDEFGH", changed="2024-04-01"), 1, bad=1, good=6)
+
+
+@pytest.fixture
+def heard(tmp_path):
+    def run(played, *rows, header="Track URI,Track Name,Artist Name(s)"):
+        lines = [f"spotify:track:{number},{row}" for number, row in enumerate(rows)]
+        (tmp_path / "list.csv").write_text("\n".join([header, *lines]), encoding="utf-8")
+        history = write(tmp_path / "history.json", [account(played[0], artist=played[1])])
+        return jb.playlist.status(history=history, playlist=tmp_path / "list.csv")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("played", "row"),
+    [
+        (("Duet", "Ana"), 'Duet,"Ana,Ben"'),
+        (("Duet", "Ana"), 'Duet,"Ana, Ben"'),
+        (("Duet", "Ana"), "Duet,Ana;Ben"),
+        (("Duet", "Ana, Ben"), "Duet,Ana;Ben"),
+        (("Duet", "Tyler, The Creator"), 'Duet,"Tyler, The Creator,Ben"'),
+        (("Duet", "10,000 Maniacs"), 'Duet,"10,000 Maniacs,Ben"'),
+        (("Duet", "Hello,World"), 'Duet,"Hello,World,Ben"'),
+        (("Duet", "Beyoncé & Ana"), "Duet,Beyonce and Ana"),
+        (("Duet", '"Odd" Ana'), 'Duet,""Odd" Ana,Ben"'),
+        (("Duet", "Ana"), 'Duet,"Ana,Vinyl 12",Ben"'),
+        (("Don\u2019t Go, Love…", "Ana"), "Don't Go Love...,Ana"),
+        (('The "End"', "Ana"), "The 'End',Ana"),
+        (("Song - Live", "Ana"), "Song (Live),Ana"),
+        (("Song (feat. Ben)", "Ana"), "Song,Ana;Ben"),
+        (("Song", "Ana"), "Song - 2011 Remaster,Ana"),
+        (("Song - Remastered 2009", "Ana"), "Song [with Ben],Ana"),
+    ],
+)
+def test_other_spellings_are_the_same_song(heard, played, row):
+    assert heard(played, row, "Other,Ana").heard == 1
+
+
+@pytest.mark.parametrize(
+    ("played", "row"),
+    [
+        (("Song", "Anabel"), "Song,Ana"),
+        (("Song", "Ben"), "Song,Ana;Ben"),
+        (("Song", "Ana, Cy"), 'Song,"Ana, Ben"'),
+        (("Song (Part 2)", "Ana"), "Song (Part 1),Ana"),
+        (("Song - With You", "Ana"), "Song,Ana"),
+        (("?", "Ana"), "!,Ana"),
+        (("かぎ", "Ana"), "かき,Ana"),
+    ],
+)
+def test_other_songs_are_not(heard, played, row):
+    assert heard(played, row).heard == 0
+
+
+def test_a_doubtful_match_is_reported_and_the_closest_one_wins(heard):
+    found = heard(("Song - Live", "Ana"), "Song,Ana")
+    assert found.heard == 0
+    assert "the playlist has 'Song' and the history 'Song - Live'" in str(found)
+    found = heard(("Song (Remastered)", "Ana"), "Song,Ana", "Song - Remastered,Ana")
+    assert list(found.unheard_songs.title) == ["Song"]
+
+
+def test_a_snapshot_from_another_exporter_shows_only_true_removals(status):
+    before = ["It\u2019s", "B", "B - Remastered"]
+    found = status(["It's", "B - Remastered"], ["It's", "B"], before)
+    assert (found.songs, found.heard, found.removed, found.added) == (3, 2, 1, 0)

@@ -57,11 +57,16 @@ def day_chance(size, bad, plays, removed, removal):
     )  # fmt: skip
 
 
+@cache
+def prior_chances(songs, prior):
+    return betabinom.pmf(range(songs + 1), songs, *prior)
+
+
 def joint_from_counts(songs, log, prior, removal):
     """The chance of the log together with 0, 1, ... bad songs left."""
     joint, total = [], sum(removed for _, removed in log)
     for start in range(total, songs + 1):
-        chance, gone = betabinom.pmf(start, songs, *prior), 0
+        chance, gone = prior_chances(songs, prior)[start], 0
         for plays, removed in log:
             chance *= day_chance(songs - gone, start - gone, plays, removed, removal)
             gone += removed
@@ -73,7 +78,7 @@ def joint_from_songs(songs, log, prior, removal):
     """The same for plays of songs numbered from 0, by trying every set of bad songs."""
     total = sum(removed for *_, removed in log)
     joint = [0.0] * (songs - total + 1)
-    by_count = [betabinom.pmf(n, songs, *prior) / comb(songs, n) for n in range(songs + 1)]
+    by_count = [prior_chances(songs, prior)[n] / comb(songs, n) for n in range(songs + 1)]
     for is_bad in product((0, 1), repeat=songs):
         chance = by_count[sum(is_bad)]
         for _, song, removed in log:

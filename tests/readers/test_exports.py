@@ -4,9 +4,8 @@ from datetime import date
 import pytest
 
 from jaxbayes import InputError
-from jaxbayes.readers import export_files
-from jaxbayes.readers.listening_history import read_history
-from jaxbayes.readers.playlists import read_playlist
+from jaxbayes.readers import exports
+from jaxbayes.readers.exports import read_history, read_playlist
 from tests.exports import SECRET, account, archive, extended, item, playlists, write
 
 
@@ -50,7 +49,7 @@ def test_a_file_is_known_by_its_content(tmp_path, encoding):
 @pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_BYTES_IN_A_FILE"])
 def test_a_large_archive_is_refused_unopened(tmp_path, monkeypatch, limit):
     zipped = archive(tmp_path / "big.zip", {"endsong_0.json": b" " * 2000})
-    monkeypatch.setattr(export_files, limit, 1000)
+    monkeypatch.setattr(exports, limit, 1000)
     monkeypatch.delattr(zipfile.ZipFile, "open")
     with pytest.raises(InputError, match="big.zip is too large"):
         read_history(zipped)
@@ -127,4 +126,23 @@ def test_both_exportifies_and_a_spreadsheet_agree(tmp_path, text):
 def test_other_files_are_not_playlists(tmp_path, text):
     (file := tmp_path / "other.csv").write_text(text)
     with pytest.raises(InputError, match="other.csv"):
+        read_playlist("playlist", file, None)
+
+
+@pytest.mark.parametrize("header", ["Track ID", "Spotify ID", "Spotify URI"])
+def test_bare_ids_and_bare_commas(tmp_path, header):
+    text = f'{header},Track Name,Artist Name(s)\n{"a" * 22},A,"10,000 Maniacs,Ben"\n'
+    (file := tmp_path / "mix.csv").write_text(text)
+    ((song, _),) = read_playlist("playlist", file, None).items
+    assert song == ("10,000 Maniacs", "A", f"spotify:track:{'a' * 22}")
+
+
+def test_an_unescaped_quote_shifts_no_cell(tmp_path):
+    text = "Track URI,Track Name,Artist Name(s),Added At,Genres\nspotify:track:1,{},2024-01-02,\n"
+    (file := tmp_path / "mix.csv").write_text(text.format('"A","Ana,Vinyl 12",Ben"'))
+    assert read_playlist("playlist", file, None).items == [
+        (("Ana", "A", "spotify:track:1"), date(2024, 1, 2))
+    ]
+    file.write_text(text.format('"A 12", Mix","Ana"'))
+    with pytest.raises(InputError, match="mix.csv has a stray or open quote at or above line 2"):
         read_playlist("playlist", file, None)

@@ -15,8 +15,7 @@ import pytest
 from jaxbayes import InputError
 from jaxbayes.readers.activity import Window, activity
 from jaxbayes.readers.events import EventColumns, open_log
-from jaxbayes.readers.listening_history import read_history
-from jaxbayes.readers.playlists import read_playlist
+from jaxbayes.readers.exports import read_history, read_playlist
 from jaxbayes.readers.sources import open_source, read_table
 from tests.damage import spoil_bytes, spoil_json, spoil_member, zipped
 from tests.exports import account, extended, playlists

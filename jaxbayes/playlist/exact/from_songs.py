@@ -16,13 +16,14 @@ from jaxbayes.playlist.counting import (
     log_sum,
     smooth_on_range,
 )
-from jaxbayes.playlist.exact.logs import Log
+from jaxbayes.playlist.exact.logs import HeardSongs
 
 MOST_KEPT, MOST_KEPT_TO_ESTIMATE = 100_000, 20_000
 _REMOVAL_PRIOR = (2, 1)  # mild, but rules out that nearly all songs are bad and hardly any removed
 _NODES = 32
 _NEGLIGIBLE = 100  # below the largest log term
 _FIRST_TRY = 256
+_CONTRADICTED = 3.0  # a log likelihood ratio that the true removal passes under once in 100 logs
 
 
 class Inference(NamedTuple):
@@ -31,10 +32,11 @@ class Inference(NamedTuple):
     weights: np.ndarray
 
 
-def infer(songs: int, log: Log, prior: tuple[float, float], removal: float | None) -> Inference:
+def infer(
+    songs: int, log: HeardSongs, prior: tuple[float, float], removal: float | None
+) -> Inference:
     """A `removal` of None is estimated."""
-    assert log.kept is not None
-    removed, kept = log.total_removed, len(log.kept)
+    removed, kept = log.removed, len(log.kept)
     limit = MOST_KEPT_TO_ESTIMATE if removal is None else MOST_KEPT
     if removal != 1 and kept > limit:
         raise InputError(
@@ -110,19 +112,29 @@ def _log_ways(plays: np.ndarray, odds: np.ndarray, most: int) -> np.ndarray:
     return np.vstack([np.zeros(odds.shape[1]), np.log(ratios).cumsum(axis=0)]).T
 
 
-def _quadrature(log: Log, prior: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Legendre nodes over the plausible removal chances, and log weights with the prior."""
-    assert log.kept is not None
-    edges = np.linspace(0, 1, 201)
-    removal, share = (
-        (edges[:-1, None] + edges[1:, None]) / 2,
-        1 / (1 + np.exp(np.linspace(12, -8, 600))),
-    )
-    profile = log_power(removal * share, log.total_removed) + log_power(1 - removal, log.spared)
+def is_overstated(removal: float, log: HeardSongs, prior: tuple[float, float]) -> bool:
+    """Whether the log shows that bad songs are removed less often than this."""
+    if removal == 1 or not log.spared:
+        return log.spared > 0
+    profile = _profile(np.linspace(0.02, 1, 50) * removal, log, prior)
+    return bool(profile.max() - profile[-1] > _CONTRADICTED)
+
+
+def _profile(removals: np.ndarray, log: HeardSongs, prior: tuple[float, float]) -> np.ndarray:
+    """The log posterior of each removal chance, at the bad share that suits it best."""
+    removal, share = removals[:, None], 1 / (1 + np.exp(np.linspace(12, -8, 600)))
+    profile = log_power(removal * share, log.removed) + log_power(1 - removal, log.spared)
     profile += log_power(share, prior[0]) + log_power(1 - share, prior[1])
     for plays, songs in zip(*np.unique(log.kept, return_counts=True), strict=True):
         profile += songs * np.log1p(-share * (1 - (1 - removal) ** plays))
-    (plausible,) = (profile.max(axis=1) > profile.max() - 20).nonzero()
+    return profile.max(axis=1)
+
+
+def _quadrature(log: HeardSongs, prior: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes over the plausible removal chances, and log weights with the prior."""
+    edges = np.linspace(0, 1, 201)
+    profile = _profile((edges[:-1] + edges[1:]) / 2, log, prior)
+    (plausible,) = (profile > profile.max() - 20).nonzero()
     low, high = edges[max(0, plausible[0] - 1)], edges[min(200, plausible[-1] + 2)]
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     nodes = low + (high - low) * (nodes + 1) / 2

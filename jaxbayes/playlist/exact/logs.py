@@ -2,18 +2,46 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.exact.day_labels import date_of, in_time_order
-from jaxbayes.playlist.limits import MOST_DAYS
+from jaxbayes.playlist.limits import MOST_DAYS, day_length
 
 if TYPE_CHECKING:
     from jaxbayes.readers.table import Table
 
 _FORMS = "(plays, removed) for each day, or (day, song, removed) for each play"
+
+
+class NamedPlays(NamedTuple):
+    """An entry for each play, in order. Songs and days are numbered from 0."""
+
+    song: np.ndarray
+    day: np.ndarray
+    removed: np.ndarray
+
+    def heard(self, among: np.ndarray | None = None) -> "HeardSongs":
+        """Of all the songs, or of those that `among` marks."""
+        plays = np.bincount(self.song)
+        gone = np.bincount(self.song, self.removed) > 0
+        if among is not None:
+            plays, gone = plays[among], gone[among]
+        return HeardSongs(int(gone.sum()), plays[~gone], int((plays[gone] - 1).sum()))
+
+
+class HeardSongs(NamedTuple):
+    """All that named plays say about which songs are bad."""
+
+    removed: int
+    kept: np.ndarray  # how often each song still in the playlist was played
+    spared: int  # plays of songs that were removed only later
+
+    @property
+    def songs(self) -> int:
+        return self.removed + len(self.kept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +52,11 @@ class Log:
     plays: np.ndarray
     removed: np.ndarray
     clean_run: int  # plays since the last removal, as far as the log can tell
-    kept: np.ndarray | None = None  # how often each song still in the playlist was played
-    spared: int = 0  # plays of songs that were removed only later
+    named: NamedPlays | None = None
+
+    @property
+    def spared(self) -> int:
+        return 0 if self.named is None else self.named.heard().spared
 
     @property
     def total_removed(self) -> int:
@@ -52,6 +83,33 @@ def read_log(log: Any, songs: int) -> Log:
     from jaxbayes.readers.sources import read_table
 
     return _from_table(read_table(log), songs)
+
+
+def days_from_totals(
+    songs: int, plays: int, removed: int, plays_per_day: int, removal: float
+) -> list[tuple[int, int]]:
+    """A log with these totals, in which the playlist is shuffled afresh after each day's plays.
+
+    The posterior hardly depends on when the removals fell, so they fall as they are expected to.
+    """
+    log: list[tuple[int, int]] = []
+    most, good, owed = day_length(plays_per_day), songs - removed, 0.0
+    while plays:
+        length = min(most, plays, songs)
+        if good < 0 or not length:
+            raise InputError(
+                "The playlist would be empty before those plays were over. Check the numbers of "
+                "songs, plays and bad songs."
+            )
+        if len(log) == MOST_DAYS:
+            raise InputError(f"Those plays fill more days than the limit, which is {MOST_DAYS:,}.")
+        stays = 1 - max(removal, 1e-6) * length / songs
+        owed += (removed - owed) * (1 - stays) / (1 - stays ** (plays / length))
+        fewest = max(0, removed - (plays - length), length - good if removal == 1 else 0)
+        today = min(max(round(owed), fewest), length, removed)
+        log.append((length, today))
+        songs, plays, removed, owed = songs - today, plays - length, removed - today, owed - today
+    return log
 
 
 def _from_table(table: "Table", songs: int) -> Log:
@@ -144,7 +202,6 @@ def _by_song(
             f"The log names {len(keys):,} different songs, but songs is {songs:,}. "
             "Give the size of the playlist before any removal."
         )
-    plays, gone = np.bincount(song, minlength=len(keys)), removed_at < len(song)
     # A label that comes round again, as a weekday does, is a new day.
     date = np.unique([date_of(name) for name in names], return_inverse=True)[1][day]
     new_day = np.diff(date, prepend=-1) != 0
@@ -154,8 +211,7 @@ def _by_song(
         plays=np.bincount(index),
         removed=np.bincount(index, removed).astype(np.int64),
         clean_run=_since_last(removed, np.ones(len(song), int)),
-        kept=plays[~gone],
-        spared=int((plays[gone] - 1).sum()),
+        named=NamedPlays(song, index, removed == 1),
     )
 
 

@@ -12,6 +12,7 @@ from jaxbayes.errors import InputError
 from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.exact.remaining import BadLeft, bad_left
+from jaxbayes.playlist.exact.uneven import fit_weights
 from jaxbayes.playlist.exact.waiting import days_until, plays_in_order
 from jaxbayes.playlist.limits import day_length
 from jaxbayes.playlist.rules import Goal, StopRule
@@ -46,13 +47,13 @@ class Decision(Displayed):
                 f"{verdict}, by the rule of {self.rule.clean_run:,} clean plays: you have had "
                 f"{self.bad_left.log.clean_run:,}. From the whole log it is {chance}."
             ]
-        lines.append(str(self.bad_left))
+        lines.append(self.bad_left.finding)
         if self.days_left:
             lines.append(
                 f"At {self.plays_per_day:,} songs a day, it will be {wanted} sure in another "
                 f"{_days(self.days_left)}.\nDays until it is in fact so: {self.days_to_goal}."
             )
-        return "\n".join([*lines, *filter(None, [self.advice])])
+        return "\n".join([*lines, *filter(None, [self.advice]), self.bad_left.assumptions])
 
     @property
     def advice(self) -> str | None:
@@ -113,9 +114,15 @@ def should_stop(
     def time_to_goal(simulate: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Discrete:
         return Discrete(lambda: _time_law(left, rule.goal, probability, runs, simulate))
 
-    days_to_goal = time_to_goal(
-        lambda most, bad: days_until(most, bad, left.songs_left - bad, plays, left.removal, rng)
-    )
+    def shuffling(most: np.ndarray, bad: np.ndarray) -> np.ndarray:
+        if left.log.named is None or not left.uneven_plays or plays >= left.songs_left:
+            return days_until(most, bad, left.songs_left - bad, plays, left.removal, rng)
+        size = left.songs_left + left.removed
+        share = (left.removed + left.mean() + 1) / (size + 2)
+        weights = fit_weights(left.log.named, size, share, left.removal)
+        return weights.days_until(most, bad, plays, left.removal, rng)
+
+    days_to_goal = time_to_goal(shuffling)
     days_left = days_in_order = 0 if sure else int(days_to_goal.ppf(rule.confidence))
     if not sure and left.removal >= _WORTH_ORDER:
         pool = left.unheard if left.unheard and left.removal == 1 else left.songs_left

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxbayes.files import PathLike
 from jaxbayes.playlist.exact.stopping import Decision
-from jaxbayes.playlist.exports.result import Status
+from jaxbayes.playlist.exports import Status
 from jaxbayes.report.numbers import plain
 from jaxbayes.report.page import Block, Facts, Grid, Pictures, Verdict, fragment, write_page
 

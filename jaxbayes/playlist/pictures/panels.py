@@ -14,7 +14,7 @@ from jaxbayes.playlist.exact.from_counts import unnoticed
 from jaxbayes.playlist.exact.remaining import BadLeft
 from jaxbayes.playlist.exact.share import Share
 from jaxbayes.playlist.exact.stopping import Decision
-from jaxbayes.playlist.exports.result import Status
+from jaxbayes.playlist.exports import Status
 from jaxbayes.playlist.pictures.charts import (
     PALE,
     by_when,

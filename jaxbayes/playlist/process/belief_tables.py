@@ -18,7 +18,14 @@ _BLOCK_CELLS = 2**15  # worked on together, to stay within the cache
 Sizes = tuple[int, int, int]  # (plays, removed so far, bad at the start)
 
 
-def tables(rule: StopRule, songs: int, removal: float, used: Sizes, shape: Sizes) -> dict[str, Any]:
+def tables(
+    rule: StopRule,
+    songs: int,
+    removal: float,
+    used: Sizes,
+    shape: Sizes,
+    belief: np.ndarray | None = None,
+) -> dict[str, Any]:
     """The table of quiet plays has this `shape`, of which only the `used` corner takes memory."""
     if removal == 1:  # then what was removed before makes no difference
         used, shape = (used[0], 1, used[2]), (shape[0], 1, shape[2])
@@ -36,7 +43,10 @@ def tables(rule: StopRule, songs: int, removal: float, used: Sizes, shape: Sizes
         _fill_for_chance_removal(corner, songs, 1 - removal)
     bad = np.arange(shape[2])
     possible = bad.clip(max=songs)
-    start = log_beta_binomial(possible, songs, rule.prior) + log_factorial(possible)
+    if belief is None:
+        belief = log_beta_binomial(np.arange(songs + 1), songs, rule.prior)
+    belief = np.pad(belief, (0, songs + 1 - len(belief)), constant_values=-np.inf)
+    start = belief[possible] + log_factorial(possible)
     return {
         "start": np.where(bad <= songs, start, -np.inf),
         "quiet": quiet,

@@ -83,7 +83,7 @@ def shared_data(scenarios: list[Scenario], room: Room | None) -> dict[str, Any]:
     if first.stop is not None and first.follows_posterior:
         used, shape = ((sizes.plays, sizes.bad, sizes.songs) for sizes in (needs, room))
         data["rule"] = belief_tables.tables(
-            first.stop, first.songs, first.believed_removal, used, shape
+            first.stop, first.songs, first.believed_removal, used, shape, first.belief
         )
     elif first.stop is not None:
         data["rule"] = first.stop.clean_run

@@ -109,6 +109,8 @@ class Simulation(Displayed):
         if self.stopped.any():
             lines.append(f"It was wrong in {estimate('error_rate', share=True)} of those.")
             lines.append(f"Days played: {estimate('days')}.")
+        if scenario.follows_posterior and scenario.grouping.kind != "uniform":
+            lines.append("The rule sees only daily counts, and assumes a uniform shuffle.")
         return "\n".join(lines)
 
     @cached_property

@@ -12,6 +12,7 @@ import numpy as np
 from jaxbayes.checks import fraction
 from jaxbayes.errors import InputError
 from jaxbayes.playlist import limits
+from jaxbayes.playlist.exact.remaining import BadLeft
 from jaxbayes.playlist.rules import StopRule, as_rule
 from jaxbayes.playlist.simulation.shuffles import Grouping, Shuffle, as_shuffle
 
@@ -40,6 +41,7 @@ class Scenario:
     removal: float
     shuffle: Shuffle
     stop: StopRule | None
+    belief: np.ndarray | None = None  # log weights of 0, 1, ... bad songs, where a log came first
 
     @property
     def grouping(self) -> Grouping:
@@ -103,6 +105,10 @@ def check_scenario(
 ) -> Scenario:
     songs, removal = limits.song_count(songs), fraction("removal", removal, ends=True)
     rule, plays = as_rule(stop), _day_lengths(plays_per_day, plays_variance)
+    goes_on = (
+        isinstance(bad, BadLeft) and rule and (bad.songs_left, bad.prior) == (songs, rule.prior)
+    )
+    belief = bad.log_joint - bad.log_evidence if goes_on else None
     bad = _random("bad", bad, songs) if hasattr(bad, "ppf") else limits.bad_count(bad, songs)
     if days is None:
         if rule is None or not removal * typical(plays):
@@ -112,7 +118,9 @@ def check_scenario(
         # By then every song has had some twenty chances to be removed.
         plays_needed = 20 * songs / removal + (rule.clean_run or 0)
         days = min(limits.MOST_DAYS, math.ceil(plays_needed / min(songs, typical(plays))) + 20)
-    return Scenario(songs, bad, plays, limits.day_count(days), removal, as_shuffle(shuffle), rule)
+    return Scenario(
+        songs, bad, plays, limits.day_count(days), removal, as_shuffle(shuffle), rule, belief
+    )
 
 
 def require_finishable(work: float, what: str) -> None:

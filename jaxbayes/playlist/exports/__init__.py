@@ -1,1 +1,0 @@
-"""`status`: the exact answers, from a listener's export files."""

@@ -1,0 +1,180 @@
+"""Joining a history to a playlist and its snapshot, though each spells songs its own way."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property, lru_cache
+
+from jaxbayes.readers.exports import Play, Playlist, Song
+
+# Endings of a title that do not make it another recording, as "live" or "remix" would.
+_SAME_RECORDING = (
+    r"(feat|ft|featuring|with)\b[^()\[\]]*|from [\"“][^()\[\]]*"
+    r"|(\d{4} )?(digital(ly)? )?re-?master(ed)?( \d{4})?( version)?"
+    r"|(album|single|lp|mono|stereo|explicit) version|mono|stereo|explicit|bonus track"
+)
+_ENDING = re.compile(
+    rf"\s*[(\[]({_SAME_RECORDING})[)\]]|\s+[-\u2013\u2014/]\s+(?!with)({_SAME_RECORDING})$"
+    r"|\s+(feat\.|ft\.|featuring)\s[^()\[\]-]*$"
+)
+_ANY_ENDING = re.compile(r"\s*[(\[].*|\s+[-\u2013\u2014]\s.*")
+_BETWEEN_ARTISTS = re.compile(r"[,;]|\s(?:feat\.?|ft\.?|featuring)\s")
+
+
+@dataclass(eq=False)
+class Entry:
+    """A song of the playlist or of the snapshot, and what became of it."""
+
+    song: Song
+    added_on: date = date.max
+    now: bool = False  # in the playlist
+    before: bool = False  # in the snapshot
+    plays: list[Play] = field(default_factory=list)  # those that count, in order
+
+
+class Catalogue:
+    """Every song of the playlist or the snapshot once, in the playlist's order."""
+
+    def __init__(self, playlist: Playlist, original: Playlist | None) -> None:
+        self._by_key: dict[tuple[str, str], Entry] = {}
+        self._by_uri: dict[str, Entry | None] = {}
+        self._unmatched: list[Song] = []
+        self._add(playlist, [None] * len(playlist.items), "now")
+        if original:
+            # A song that is spelled another way would otherwise look removed.
+            found = [self._same(song) for song, _ in original.items]
+            taken = set(found)
+            free = _Spellings({e.song: e for e in self._by_key.values() if e not in taken})
+            pairs = zip(found, original.items, strict=True)
+            self._add(original, [entry or free.find(song) for entry, (song, _) in pairs], "before")
+        self.entries = list(dict.fromkeys(self._by_key.values()))
+
+    def hand_out(self, plays: list[Play], since: date, min_seconds: float) -> Counter[str]:
+        """Give each song the plays that could have removed it, and count the others by reason."""
+        spellings = _Spellings({Song(*key, ""): entry for key, entry in self._by_key.items()})
+        songs = dict.fromkeys(play.song for play in plays)
+        found = {song: self._same(song) or spellings.find(song) for song in songs}
+        self._unmatched = [song for song, entry in found.items() if entry is None]
+        skipped = Counter[str]()
+        for play in plays:
+            if (entry := found[play.song]) is None:
+                skipped["not in the playlist"] += 1
+            elif play.end.date() < since:
+                skipped["before the start"] += 1
+            elif play.end.date() < entry.added_on:
+                skipped["before the song was added"] += 1
+            else:
+                entry.plays.append(play)
+        for entry in self.entries:
+            # A song that was removed was judged on its last play, however short. Bad songs are
+            # cut short most often, so dropping those plays would hide them.
+            last = [] if entry.now else entry.plays[-1:]
+            counted = [p for p in entry.plays if p.seconds >= min_seconds or p in last]
+            skipped["too short"] += len(entry.plays) - len(counted)
+            entry.plays = counted
+        return +skipped
+
+    def near_misses(self) -> list[tuple[Song, Song]]:
+        """Songs without a play, each with a song of the history that may be another version."""
+        if not self._unmatched:
+            return []
+        unheard = _Spellings({e.song: e for e in self.entries if not e.plays}, (_stem,))
+        found = {entry: song for song in self._unmatched for entry in unheard.candidates(song)}
+        return [(entry.song, song) for entry, song in found.items()]
+
+    def _add(self, playlist: Playlist, found: list[Entry | None], side: str) -> None:
+        for entry, (song, added) in zip(found, playlist.items, strict=True):
+            entry = self._by_key.setdefault(song.key, entry or Entry(song))
+            entry.added_on = min(entry.added_on, added or date.min)
+            setattr(entry, side, True)
+            if song.uri and self._by_uri.setdefault(song.uri, entry) is not entry:
+                self._by_uri[song.uri] = None  # it does not tell two songs apart
+
+    def _same(self, song: Song) -> Entry | None:
+        return self._by_key.get(song.key) or self._by_uri.get(song.uri)
+
+
+def _letters(text: str) -> str:
+    """Without case, accents, punctuation or spaces, unless nothing else is there."""
+    plain = unicodedata.normalize("NFKD", text.casefold().replace("&", "and"))
+    return _WITHOUT_PUNCTUATION(plain) or plain
+
+
+class _Punctuation(dict[int, int | None]):
+    """A table for `str.translate`. Marks outside the Latin accents are parts of their letters."""
+
+    def __missing__(self, code: int) -> int | None:
+        kind = unicodedata.category(chr(code))
+        dropped = kind[0] in "PZC" or kind == "Sk" or 0x300 <= code < 0x370 or code == 0x2BC
+        return self.setdefault(code, None if dropped else code)
+
+    def __call__(self, text: str) -> str:
+        return text.translate(self)
+
+
+_WITHOUT_PUNCTUATION = _Punctuation()
+
+
+def _recording(title: str) -> str:
+    return _letters(_ENDING.sub("", title.casefold()) or title)
+
+
+def _stem(title: str) -> str:
+    return _letters(_ANY_ENDING.sub("", title) or title)
+
+
+@lru_cache(maxsize=2**16)
+def _artists(credit: str) -> tuple[str, ...]:
+    """The first artist, the first two as one name, and so on: a comma may be part of a name."""
+    parts = [_letters(part) for part in _BETWEEN_ARTISTS.split(credit.casefold())]
+    return tuple("".join(parts[:count]) for count in range(1, len(parts) + 1))
+
+
+class _Spellings:
+    """Finds songs by the forms of their titles, strictest first, if the artists begin alike."""
+
+    def __init__(
+        self,
+        songs: dict[Song, Entry],
+        forms: tuple[Callable[[str], str], ...] = (_letters, _recording),
+    ) -> None:
+        self._songs, self._forms = songs, forms
+        self._titles: dict[tuple[str, int], dict[str, list[Song]]] = {}
+
+    def find(self, song: Song) -> Entry | None:
+        found = self.candidates(song)
+        return found[0] if len(found) == 1 else None
+
+    def candidates(self, song: Song) -> list[Entry]:
+        artists = _artists(song.artist)
+        known = [artist for artist in artists if artist in self._by_artist]
+        for level, form in enumerate(self._forms if known else ()):
+            title = form(song.title)
+            alike = [each for artist in known for each in self._index(artist, level).get(title, ())]
+            found = [
+                self._songs[each]
+                for each in alike
+                if artists[-1] in _artists(each.artist) or _artists(each.artist)[-1] in artists
+            ]
+            if found:
+                return list(dict.fromkeys(found))
+        return []
+
+    @cached_property
+    def _by_artist(self) -> dict[str, list[Song]]:
+        index = defaultdict(list)
+        for song in self._songs:
+            for artist in _artists(song.artist):
+                index[artist].append(song)
+        return dict(index)
+
+    def _index(self, artist: str, level: int) -> dict[str, list[Song]]:
+        """Made when first needed, since most songs match exactly or have an unknown artist."""
+        if (artist, level) not in self._titles:
+            index = self._titles[artist, level] = {}
+            for song in self._by_artist[artist]:
+                index.setdefault(self._forms[level](song.title), []).append(song)
+        return self._titles[artist, level]
