@@ -15,6 +15,7 @@ from jaxbayes.engagement.preparing.preparation import prepare
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.scoring.checking import check_users
 from jaxbayes.engagement.scoring.scores import prior_means
+from jaxbayes.engagement.scoring.totals import resampling_of
 from jaxbayes.engine import cluster
 from jaxbayes.engine.tall.memory import memory_limit
 from jaxbayes.errors import InputError
@@ -142,6 +143,8 @@ def fit(
     if variant.covariates:
         expected = np.quantile(prior_means(prepared.sample, central), (np.arange(200) + 0.5) / 200)
         design = replace(design, covariates=replace(design.covariates, expected=expected))
+    if stated.kind == "auto" and not stated.is_stated:
+        design = replace(design, resampling=resampling_of(prepared.sample, central, prepared.pivot))
     return replace(
         result, design=design, checked=check_users(prepared.sample, central, prepared.pivot)
     )

@@ -8,11 +8,12 @@ from jaxbayes.engagement.model.anchoring import choose_anchor
 from jaxbayes.engine.results.posterior import Posterior
 
 
-def design_notes(design: Design, users: int, anchor: str, set_aside: dict[str, str]) -> list[str]:
-    groups = f" in {len(design.groups):,} groups ({design.group})" if design.groups else ""
+def design_notes(design: Design, users: str, anchor: str, set_aside: dict[str, str]) -> list[str]:
+    kind = design.transforms[anchor].kind if anchor in design.transforms else ""
+    units = {"rank": "its normal scores", "log1p": "units of its log(1 + x)", "": "its units"}[kind]
     notes = [
-        f"{users:,} users{groups}, on the columns {', '.join(design.columns)}.",
-        f"The anchor is {anchor}: mu, sigma and the slopes are in its units.",
+        f"{users}, on the columns {', '.join(design.columns)}.",
+        f"The anchor is {anchor}: mu, sigma and the slopes are in {units}.",
     ]
     for kind, label in (("rank", "normal scores"), ("log1p", "log(1 + x)")):
         if changed := {n: t.reason for n, t in design.transforms.items() if t.kind == kind}:
@@ -32,6 +33,16 @@ def design_notes(design: Design, users: int, anchor: str, set_aside: dict[str, s
     }
     if used := [part for part, present in parts.items() if present]:
         notes.append(f"The model has {'; '.join(used)}.")
+    if bent := design.covariates.splines:
+        notes.append(f"Covariates taken as normal scores, with hinges: {', '.join(bent)}.")
+    if design.groups and variant.covariates:
+        how = "not adjusted" if design.covariates.adjustment is None else "adjusted"
+        notes.append(f"Groups' differences in single columns are {how} for the covariates.")
+    if design.resampling:
+        notes.append(
+            "The columns are totals over sessions, so users' intervals allow for the luck in "
+            f"{design.resampling.column}."
+        )
     return notes
 
 

@@ -76,7 +76,15 @@ class Fit:
     @property
     def notes(self) -> list[str]:
         """What was used, changed or set aside, and why."""
-        return [*design_notes(self.design, self.users, self.anchor, self.set_aside), *self.remarks]
+        return [
+            *design_notes(self.design, self._population, self.anchor, self.set_aside),
+            *self.remarks,
+        ]
+
+    @property
+    def _population(self) -> str:
+        groups = f" in {len(self.groups):,} groups ({self.design.group})" if self.groups else ""
+        return f"{self.users:,} users{groups}"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"sample": None}
@@ -138,12 +146,13 @@ class Fit:
             return self.checked
         if (users := self.sampled(data)) is None:
             raise InputError("This fit was saved without a check. Pass the users: check(data).")
-        return check_users(users, self.scorer.central, pivot=True, fitted_to=self.users)
+        return check_users(users, self.scorer.central, pivot=True, fitted_to=int(self.counts.sum()))
 
     def compare(self, *, baseline: Any = None, level: float = 0.95) -> pd.DataFrame:
         """Each other group's mean engagement less the baseline's, in population sds.
 
-        Beside it, `<column>_difference` is the difference of plain means in that column's units.
+        Beside it, `<column>_difference` is the difference of means in that column's units,
+        adjusted for any covariates.
         """
         return compare_groups(self.design, self.scorer.line, self.means, baseline, level)
 

@@ -25,6 +25,8 @@ class Window:
     days_each: float | None = None  # from each user's first event
     cohort: str | None = None
     trend: str | None = None
+    early_users: bool = False  # a trend follows those seen before it, as fits in format 2 do
+    returning: bool = False  # a cohort holds all who were away for a window, new or not
 
     @property
     def days(self) -> float:
@@ -74,6 +76,21 @@ def activity(
         yield Activity(rows["id"], rows["label"], signals, halves)
 
 
+def began_before_the_log(log: EventLog, days: float) -> bool:
+    """Whether the first users to appear were there already, and so came in order of activity.
+
+    Among those of the first four weeks, the day of the first event is then correlated with the
+    number of active days in the `days` that follow it. Among newcomers it is not.
+    """
+    ((correlation, users),) = log.database.sql(
+        "WITH firsts AS (SELECT id, min(day) AS first FROM events GROUP BY id "
+        f"HAVING first < {log.first // DAY + 28} AND first + {days} <= {log.last // DAY + 1}) "
+        "SELECT corr(first, ln(n)), count(*) FROM (SELECT first, count(DISTINCT day) AS n "
+        f"FROM firsts JOIN events USING (id) WHERE day < first + {days} GROUP BY id, first)"
+    ).fetchall()
+    return correlation is not None and correlation < -max(0.08, 3 / users**0.5)
+
+
 def _windows(window: Window) -> str:
     """A query for the id, label, events, low and high of each row."""
     start, end, length = window.start, window.end, round(window.days * DAY)
@@ -83,14 +100,29 @@ def _windows(window: Window) -> str:
         periods = (
             f"SELECT {_label('began', window.trend)} AS label, epoch_us(began + {period}) AS high, "
             f"high - {length} AS low FROM range({first}, make_timestamp({end}), {period}) p(began) "
-            f"WHERE low >= {start} AND high <= {end} "
-            f"AND low > (SELECT min(first) FROM users) + {length - DAY}"
+            f"WHERE low >= {start} AND high <= {end} AND low > (SELECT min(first) FROM users) + "
+            f"{length * window.early_users - DAY}"
         )
-        # Users who joined during a period would be active in it for that reason alone.
+        # Users chosen for being active at one time regress to the mean away from it. Those who
+        # are active in any of the periods leave the same idle users out of each.
+        chosen = "id IN (SELECT id FROM events ASOF JOIN periods ON t >= low WHERE t < high)"
+        if window.early_users:
+            chosen = "first < (SELECT min(low) FROM periods)"
         return (
             f"WITH periods AS ({periods}) SELECT id, p.label, events // (SELECT count(*) FROM "
-            "periods) AS events, low, high FROM users, periods p "
-            "WHERE first < (SELECT min(low) FROM periods)"
+            f"periods) AS events, low, high FROM users, periods p WHERE {chosen}"
+        )
+    if window.returning and window.cohort:
+        # Every cohort is looked back on for equally long, so none has more of the old hands.
+        days = "SELECT DISTINCT id, day::BIGINT AS day FROM events"
+        before = (
+            "lag(day, 1, (SELECT min(day) - 1 FROM events)) OVER (PARTITION BY id ORDER BY day)"
+        )
+        return (
+            f"SELECT id, {_label('make_timestamp(low)', window.cohort)} AS label, events, low, "
+            f"low + {length} AS high FROM (SELECT id, day * {DAY} AS low FROM ({days}) "
+            f"QUALIFY day - {before} > {window.days}) JOIN users USING (id) "
+            f"WHERE low >= {start} AND high <= {end}"
         )
     if window.days_each:
         label = _label("make_timestamp(first)", window.cohort) if window.cohort else "label"

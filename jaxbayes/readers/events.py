@@ -48,6 +48,7 @@ class EventLog:
     first: int
     last: int
     largest: list[float]  # size, in each sum
+    order: list[Any]  # of the groups, if their column states one
 
     @property
     def days(self) -> tuple[int, int]:
@@ -95,7 +96,10 @@ def open_log(data: Any, columns: EventColumns) -> Iterator[EventLog]:
                 if first is None:
                     raise InputError(f"{source.head.source} has no event with a user and a time.")
                 name = source.head.find(columns.user)
-                yield EventLog(database, source.head.source, name, counts, first, last, largest)
+                order = [] if columns.group is None else source.head.stated_order(columns.group)
+                yield EventLog(
+                    database, source.head.source, name, counts, first, last, largest, order
+                )
         except duckdb.OutOfMemoryException as error:
             raise MemoryError from error
         except duckdb.IOException as error:

@@ -140,6 +140,13 @@ class Table:
         distinct = pc.unique(column)
         return distinct.to_pylist(), pc.index_in(column, distinct, skip_nulls=False).to_numpy()
 
+    def stated_order(self, name: str) -> list[Any]:
+        """The categories of an ordered Categorical, lowest first. Any other column has none."""
+        column = self.column(name)
+        ordered = pa.types.is_dictionary(column.type) and column.type.ordered
+        chunks = column.chunks if ordered else []
+        return list(dict.fromkeys(x for chunk in chunks for x in chunk.dictionary.to_pylist()))
+
     def _matches(self, name: object) -> Sequence[str]:
         exact = [own for own in self.names if own == str(name)]
         return exact or [own for own in self.names if _words(own) == _words(name)]

@@ -134,13 +134,68 @@ def test_cohorts_that_differ_only_in_age_are_alike_on_equal_windows():
     assert jb.engagement.fit_events(log, **OPTIONS, group="month").compare()["high"][0] < 0
 
 
-def test_a_trend_follows_the_same_users_while_others_join():
-    fit = jb.engagement.fit_events(
-        make_log(3000, joining=120, fading=0.7), **OPTIONS, trend="month", end="2024-09-01"
+def steady_log(users=2500, months=6, fading=1.0):
+    """Users who were all there before the log, and whose rates wander about a steady mean."""
+    rng = np.random.default_rng(0)
+    level, parts = rng.normal(size=users), []
+    for index, month in enumerate(pd.date_range(DAY_ONE, periods=months, freq="MS")):
+        user = np.repeat(np.arange(users), rng.poisson(np.exp(level - 0.3) * fading**index))
+        day = month + pd.to_timedelta(rng.integers(month.days_in_month, size=len(user)), "D")
+        parts.append(pd.DataFrame({"user": user, "at": day, "price": rng.gamma(2, 5, len(user))}))
+        level = 0.8 * level + 0.6 * rng.normal(size=users)
+    return pd.concat(parts)
+
+
+STEADY = {"user": "user", "time": "at", "sums": ["price"], "draws": 500}
+
+
+@pytest.mark.parametrize("fading", [1.0, 0.85])
+def test_a_trend_is_found_only_if_activity_changes(fading):
+    log = steady_log(fading=fading)
+    fit = jb.engagement.fit_events(log, **STEADY, trend="month")
+    last = fit.compare().iloc[-1]
+    assert (last["baseline"], last["group"]) == ("2024-01", "2024-06")
+    assert last["low"] < 0 < last["high"] if fading == 1 else last["high"] < -0.2
+    assert (
+        fit.users == log.loc[log["at"].dt.days_in_month - log["at"].dt.day < 28, "user"].nunique()
     )
-    assert fit.groups == ["2024-02", "2024-03", "2024-04", "2024-05", "2024-06"]
-    assert len(set(fit.counts)) == 1
-    assert fit.compare()["high"].iloc[-1] < -0.2
+    assert fit.notes[0].startswith(f"{fit.users:,} users in each of 6 months")
+
+
+@pytest.mark.thorough
+def test_a_real_trend_turns_round_with_time(reference):
+    log = pd.read_parquet(reference / "engagement/retail_events.parquet")
+    log = log[log["InvoiceDate"].between("2011-01-03", "2011-11-28")]
+    mirror = pd.Timestamp("2011-01-03") + (pd.Timestamp("2011-11-28") - log["InvoiceDate"])
+    options = {"user": "CustomerID", "time": "InvoiceDate", "session": "InvoiceNo", "trend": "week"}
+    forwards, backwards = (
+        jb.engagement.fit_events(events, **options, end="2011-11-28").compare()["difference"]
+        for events in (log, log.assign(InvoiceDate=mirror))
+    )
+    assert forwards.iloc[-1] > 0.1
+    assert backwards.iloc[-1] < -0.1
+
+
+def test_users_who_predate_the_log_make_no_difference_between_cohorts(tmp_path):
+    log = steady_log(5000)
+    fit = jb.engagement.fit_events(log, **STEADY, cohort="month", window=30)
+    found = fit.compare(level=0.99)
+    assert len(found) >= 3
+    assert ((found["low"] < 0) & (found["high"] > 0)).all()
+    days = log.drop_duplicates(["user", "at"]).sort_values("at")
+    before = days.groupby("user")["at"].shift().fillna(DAY_ONE - pd.Timedelta("1D"))
+    arrivals = (days["at"] - before > pd.Timedelta("30D")) & (days["at"] <= "2024-06-01")
+    fit.save(tmp_path / "cohorts.fit")
+    assert len(jb.load(tmp_path / "cohorts.fit").score(log)) == arrivals.sum()
+
+
+def test_distinct_ids_are_a_signal_and_groups_keep_their_stated_order():
+    log = make_log(400).rename(columns={"item": "product_id"})
+    plan = np.where(log["user"] < "00200", "old", "new")
+    log["plan"] = pd.Categorical(plan, ["old", "new"], ordered=True)
+    fit = jb.engagement.fit_events(log, **OPTIONS | {"distinct": ["product_id"]}, group="plan")
+    assert fit.set_aside.get("distinct_product_id") != "an id"
+    assert fit.groups == ["old", "new"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxbayes.checks import listed, one_of
 from jaxbayes.engagement.events.result import EventFit, EventPlan
@@ -14,8 +15,9 @@ from jaxbayes.engagement.events.widths import class_variances
 from jaxbayes.engagement.fitting import fit
 from jaxbayes.engagement.result import Fit
 from jaxbayes.errors import InputError
-from jaxbayes.readers.activity import Activity, Window, activity
+from jaxbayes.readers.activity import Activity, Window, activity, began_before_the_log
 from jaxbayes.readers.events import EventColumns, EventLog, open_log
+from jaxbayes.readers.table import Table
 from jaxbayes.readers.times import DAY, as_text, as_time
 
 _MOST_HALVED = 50_000
@@ -84,8 +86,11 @@ def fit_events(
             first, last = max(first, log.days[0]), min(last, log.days[1])
         if cohort and not window:
             window = min(_COHORT_DAYS, max(1, (last - first) // (3 * DAY)))
+        returning = bool(cohort and window and began_before_the_log(log, window))
         plan = EventPlan(
-            columns, Window(first, last, window, cohort, trend), open_ended=end is None
+            columns,
+            Window(first, last, window, cohort, trend, returning=returning),
+            open_ended=end is None,
         )
         overlaps = first < last and log.first < last and log.last >= first
         batches = list(activity(log, columns, plan.window, _MOST_HALVED)) if overlaps else []
@@ -101,11 +106,27 @@ def fit_events(
             f"No user of {log.source} has two sessions in their window, so there is no activity to "
             "compare. Check user and session, or widen the window."
         )
-    table = plan.table(log.source, log.user, rows)
-    found = fit(table, id=table.names[0], group=plan.label, **options)
+    if (periods := cohort or trend) and len(pc.unique(rows.labels)) < 2:
+        why = " after a window's silence, as its users began before it did" * returning
+        raise InputError(
+            f"{log.source} has only one {periods} of users to compare{why}. Give a longer log, "
+            "or shorter periods or windows."
+        )
+    labels = rows.labels
+    if log.order:
+        order = pa.array([x.strip() if isinstance(x, str) else x for x in log.order], labels.type)
+        order = pc.unique(pa.concat_arrays([order, pc.unique(labels).drop_null()]))
+        codes = pc.index_in(labels, order).combine_chunks()
+        labels = pa.DictionaryArray.from_arrays(codes, order, ordered=True)
+    table = plan.table(log.source, log.user, rows._replace(labels=labels))
+    # A user may have a row for each period, so the ids are kept out of the fit.
+    anonymous = pa.table({name: table.column(name) for name in table.names[1:]})
+    found = fit(Table.of(table.source, anonymous), group=plan.label, **options)
     parts: Any = {field.name: getattr(found, field.name) for field in fields(Fit)}
+    parts["design"] = replace(found.design, id=table.names[0], resampling=None)
     if idle := np.count_nonzero(rows.signals["sessions"] == 0):
-        remarks.append(f"Kept with no event in their window: {idle:,} of {len(rows.ids):,}.")
+        unit = f" user-{trend}s" if trend else ""
+        remarks.append(f"Kept with no event in their window: {idle:,} of {len(rows.ids):,}{unit}.")
     result = EventFit(**parts | {"remarks": (*remarks, *found.remarks)}, plan=plan)
 
     step = max(1, len(rows.ids) // _MOST_HALVED)
@@ -133,7 +154,13 @@ def _remarks(log: EventLog, window: Window) -> list[str]:
     )
     if window.trend:
         span += f", in the last {window.days:g} days of each whole {window.trend}"
-        span += ", for the users seen before the first of those"
+        span += ", for all users with an event in any of those"
+        span += ". One who joins or leaves counts as idle in the others"
+    elif window.returning:
+        span += (
+            f", for {window.days:g} days from each return after as long a silence. Users began "
+            "before the log did, so a first event does not show who is new"
+        )
     elif window.days_each:
         span += f", for {window.days:g} days from each user's first event"
     remarks = [f"{span}."]
@@ -144,7 +171,5 @@ def _remarks(log: EventLog, window: Window) -> list[str]:
         "SELECT count(*) FROM users ANTI JOIN windows USING (id)"
     ).fetchall()
     if left_out:
-        remarks.append(
-            f"Users left out because they began too late or too early for that: {left_out:,}."
-        )
+        remarks.append(f"Users left out because they have no such window: {left_out:,}.")
     return [*remarks, "Users' intervals come from random splits of their sessions."]

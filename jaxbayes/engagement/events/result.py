@@ -61,6 +61,18 @@ class EventPlan:
 class EventFit(Fit):
     plan: EventPlan
 
+    @property
+    def users(self) -> int:
+        return int(self.counts[0] if self.plan.window.trend else self.counts.sum())
+
+    @property
+    def _population(self) -> str:
+        if period := self.plan.window.trend:
+            return f"{self.users:,} users in each of {len(self.groups):,} {period}s"
+        if self.plan.window.returning:
+            return f"{self.users:,} arrivals of users in {len(self.groups):,} cohorts"
+        return super()._population
+
     def until(self, end: Any) -> "EventFit":
         """The same fit, for a window of the same length that ends at another time."""
         window = _moved(self.plan.window, as_time("end", end) or self.plan.window.end)
@@ -83,8 +95,8 @@ class EventFit(Fit):
             halves = self.score_halves(rows, device), rows.halves["sessions"]
             sd = user_sds(np.array(self.plan.variances), rows.signals["sessions"], *halves)
             width = ndtri((1 + level) / 2) * sd
-            if self.plan.window.trend:
-                frame.insert(1, "period", rows.labels.to_pandas())
+            if self.plan.window.trend or self.plan.window.returning:
+                frame.insert(1, self.plan.label, rows.labels.to_pandas())
             yield frame.assign(sd=sd, low=frame["score"] - width, high=frame["score"] + width)
 
     def score_halves(self, rows: Activity, device: str = "auto") -> np.ndarray:

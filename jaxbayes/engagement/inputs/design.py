@@ -61,6 +61,13 @@ class Variant:
         return (self.knots + 1) * self.components
 
 
+class Resampling(NamedTuple):
+    """How far a score moves between two observations of a user, by their count of sessions."""
+
+    column: str
+    table: np.ndarray  # (count, mean score and sd; class)
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     columns: tuple[str, ...]
@@ -78,6 +85,7 @@ class Design:
     usual_errors: dict[str, float] = field(default_factory=dict)  # the rms of each column of errors
     floor: float = 0.0  # the least share of a column's variance that is noise
     pooled: bool = False  # whether the groups borrow from each other
+    resampling: Resampling | None = None
 
     @property
     def inputs(self) -> list[str]:

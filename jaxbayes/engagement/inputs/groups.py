@@ -35,8 +35,9 @@ def require_few(table: Table, name: str, count: int) -> None:
 def ordered_groups(
     table: Table, name: str, labels: list[Any]
 ) -> tuple[tuple[Any, ...], np.ndarray]:
-    """The labels in natural order, and each one's index among them."""
-    groups = sorted(labels, key=_natural_order)
+    """The labels in their stated order or else the natural one, and each one's index among them."""
+    stated = {_label(label): place for place, label in enumerate(table.stated_order(name))}
+    groups = sorted(labels, key=lambda x: (stated.get(x, len(stated)), _natural_order(x)))
     spellings: dict[str, Any] = {}
     for label in groups:
         if (other := spellings.setdefault(loosely(label), label)) != label:

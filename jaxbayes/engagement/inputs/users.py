@@ -63,6 +63,10 @@ class Users:
         for start in range(0, len(self) if rows is None else len(rows), step):
             yield slice(start, start + step) if rows is None else rows[start : start + step]
 
+    def own_units(self, column: int) -> np.ndarray:
+        transform = self.design.transforms.get(self.design.columns[column])
+        return self.values[column] if transform is None else transform.undo(self.values[column])
+
     def standardised(self, rows: Selection) -> np.ndarray:
         """(column, row)"""
         values = np.stack([column[rows] for column in self.values])

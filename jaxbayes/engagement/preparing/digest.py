@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbayes.engagement.inputs.covariates import Covariates
+from jaxbayes.engagement.inputs.covariates import Covariates, adjustment
 from jaxbayes.engagement.inputs.reading import needs_pivot, read_users, with_outcome
 from jaxbayes.engagement.inputs.statistics import StandIns, compress
 from jaxbayes.engagement.inputs.users import Users
@@ -24,7 +24,7 @@ class Digest(NamedTuple):
     sample: Users
 
 
-_Part = tuple[StandIns | None, np.ndarray, bool, Subsample]
+_Part = tuple[StandIns | None, np.ndarray, bool, Subsample, StandIns | None]
 
 
 def take_digest(
@@ -35,6 +35,8 @@ def take_digest(
     groups, size = max(1, len(design.groups)), len(design.columns)
     origin = np.append(design.origin, np.zeros(len(design.covariates.terms)))
 
+    adjusted = bool(design.groups and design.variant.covariates)
+
     def of_chunk(table: Table, before: int) -> _Part:
         users = read_users(table, design, None if passes.shared_out else surveyed)
         found = compress([*users.values, *users.covariates], users.group, origin)
@@ -43,12 +45,25 @@ def take_digest(
             CHECKED_USERS,
             before if passes.shared_out else None,
         )
-        return found, found.counts(groups, size), needs_pivot(table, users, scattered), sample
+        own = found
+        if adjusted and (design.transforms or design.covariates.splines):
+            raw = [*map(table.numbers, [*design.columns, *design.covariates.splines])]
+            own = compress(
+                [*raw, *users.covariates], users.group, np.zeros(len(raw) + len(users.covariates))
+            )
+        pivot = needs_pivot(table, users, scattered)
+        return found, found.counts(groups, size), pivot, sample, own if adjusted else None
 
     def merged(parts: list[_Part]) -> _Part:
-        found, counts, pivots, samples = zip(*parts, strict=True)
+        found, counts, pivots, samples, own = zip(*parts, strict=True)
         total = np.sum(counts, axis=0)
-        return merged_stand_ins([*found]), total, any(pivots), Subsample.merged([*samples])
+        return (
+            merged_stand_ins([*found]),
+            total,
+            any(pivots),
+            Subsample.merged([*samples]),
+            merged_stand_ins([*own]),
+        )
 
     if points is not None:
         try:
@@ -61,11 +76,19 @@ def take_digest(
             )
             return Digest(points, points.counts(groups, size), pivot, sample)
     columns = [*design.inputs, *filter(None, [design.outcome])]
-    points, counts, pivot, drawn = passes.fold(columns, of_chunk, merged)
+    points, counts, pivot, drawn, own = passes.fold(columns, of_chunk, merged)
     sample = Users.from_arrays(design, drawn.columns)
     design = replace(design, usual_errors=_usual_errors(sample))
     if design.variant.covariates:
-        design = replace(design, covariates=_measured_covariates(sample, points))
+        covariates = _measured_covariates(sample, points)
+        if adjusted:
+            if own is None:
+                values = np.array([*map(sample.own_units, range(size)), *sample.covariates])
+                own = StandIns(values, np.asarray(sample.group), np.ones(len(sample)))
+            signals, terms = np.split(own.values, [size])
+            moved = adjustment(signals, terms, own.group, own.weights, groups)
+            covariates = replace(covariates, adjustment=moved)
+        design = replace(design, covariates=covariates)
     return Digest(points, counts, pivot, replace(sample, design=design))
 
 

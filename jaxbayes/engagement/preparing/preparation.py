@@ -21,6 +21,7 @@ from jaxbayes.engagement.preparing.identification import (
     require_noise_information,
     require_variation,
 )
+from jaxbayes.engagement.preparing.ids import recognised_id
 from jaxbayes.engagement.preparing.passes import plan_passes
 from jaxbayes.engagement.preparing.redundancy import tame_redundancy
 from jaxbayes.engagement.preparing.repeats import set_repeats_aside
@@ -64,6 +65,7 @@ def prepare(
     stated_priors: Collection[str] = (),
 ) -> Prepared:
     """`roles` gives the column, or None, for each of id, group and outcome."""
+    may_bend = transform != "none"
     transform = _transform_kind(transform, noise, variant)
     head = source.head
     found = {role: None if name is None else head.find(name) for role, name in roles.items()}
@@ -76,7 +78,13 @@ def prepare(
 
     passes, by = plan_passes(source, candidates.names), found["group"]
     labelled = [*filter(None, [by]), *(n for n in variant.covariates if not head.holds_numbers(n))]
-    survey, origin = take_survey(passes, candidates.names, labelled, by, candidates.unsure)
+    numeric = [name for name in variant.covariates if name not in labelled]
+    ids = found["id"]
+    if ids is None:
+        ids = recognised_id(head, [*taken, *candidates.named], candidates.names)
+    survey, origin = take_survey(
+        passes, candidates.names, labelled, by, candidates.unsure, numeric, ids
+    )
     signals = usable_signals(head, candidates, survey)
     noise.check_against(tuple(signals.values))
     groups, order = ordered_groups(head, by, survey.labels[by]) if by else ((), np.zeros(1, int))
@@ -97,6 +105,11 @@ def prepare(
     _require_identified(signals, {name: raw[name] for name in names}, noise, group, groups)
 
     centres, units = scales(signals, robust=variant.outliers)
+    covariates = Covariates.of(head, variant.covariates, survey.labels)
+    if numeric and may_bend:
+        numbers = {name: survey.sample.columns[name] for name in numeric}
+        ranked = any(name in transforms for name in names)
+        covariates = covariates.bent(numbers, _rough_scores(signals), group, ranked)
     design = Design(
         columns=names,
         asked_for=tuple(map(str, columns or ())),
@@ -108,7 +121,7 @@ def prepare(
         origin=centres,
         unit=units,
         variant=variant,
-        covariates=Covariates.of(head, variant.covariates, survey.labels),
+        covariates=covariates,
         outcome=found["outcome"],
         floor=floor,
         pooled=len(groups) >= POOLED_FROM and not {"mu", "sigma"} & {*stated_priors},
@@ -147,6 +160,15 @@ def prepare(
         digest.counts,
         means,
     )
+
+
+def _rough_scores(signals: Signals) -> np.ndarray:
+    """The first principal component, with a missing cell at its column's mean."""
+    shapes = signals.shapes
+    values = np.array([(v - shapes[n].mean) / shapes[n].sd for n, v in signals.values.items()])
+    values = np.nan_to_num(values, copy=False)
+    weights = np.linalg.eigh(values @ values.T)[1][:, -1]
+    return weights @ values
 
 
 def _transform_kind(transform: str, noise: Noise, variant: Variant) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbayes.checks import listed
 from jaxbayes.engagement.inputs.shapes import Shape
+from jaxbayes.engagement.preparing.ids import named_like_a_count, named_like_an_id
 from jaxbayes.engagement.preparing.survey import Survey
 from jaxbayes.errors import InputError
 from jaxbayes.readers.sources import Source
@@ -17,9 +18,13 @@ from jaxbayes.readers.table import Table
 MOST_COLUMNS = 500
 FEWEST_ROWS = 5
 _SAMPLE_ROWS = 2000
-_ID_NAME = re.compile(
-    r"(?i:^$|^unnamed: \d+$|^__index_level_\d+__$|(^|[\W_])(id|uuid)$|^id[\W_])|[a-z]I[dD]$"
+_INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
+_CODE_NAME = re.compile(
+    r"(.*[\W_])?((zip|post|postal)[\W_]?code|zip|phone[\W_]?(number|no)|latitude|longitude)",
+    re.IGNORECASE,
 )
+_TIME_NAME = re.compile(r"date|stamp|epoch|(^|[\W_])(at|on|ts|dt|time|day|month|year|cohort)$")
+_SECONDS = 6e8, 2.3e9  # since 1970: from 1989 to 2042
 _ID_IF_DISTINCT = re.compile(
     r"(id|key|code|number|num|no|nr|index|user|customer|client|account|member|visitor|person)$",
     re.IGNORECASE,
@@ -120,15 +125,43 @@ def _refuse_named(table: Table, set_aside: dict[str, str], named: list[str]) -> 
 
 
 def _ruled_out(table: Table, name: str, asked_for: bool) -> str | None:
-    if not asked_for and _ID_NAME.search(name):
+    by_name = not asked_for and not named_like_a_count(name)
+    if by_name and (named_like_an_id(name) or _INDEX_NAME.fullmatch(name)):
         return "an id"
     if not table.holds_numbers(name):
         return "text, not numbers" if asked_for else "text"
-    if not asked_for and _ID_IF_DISTINCT.search(name):
-        some = table.numbers(name)[:_SAMPLE_ROWS]
-        if (some % 1 == 0).all() and len(np.unique(some)) == len(some) >= 20:
-            return "an id"
-    return None
+    if not by_name:
+        return None
+    if _CODE_NAME.fullmatch(name):
+        return "an address or a phone number"
+    some = table.numbers(name)[:: 1 + len(table) // _SAMPLE_ROWS]
+    whole = (some % 1 == 0).all()
+    if _ID_IF_DISTINCT.search(name) and whole and len(np.unique(some)) == len(some) >= 20:
+        return "an id"
+    return "a date or time" if _holds_times(name, some[some > 0]) else None
+
+
+def _holds_times(name: str, values: np.ndarray) -> bool:
+    """Whether numbers are points in time. Zeros, which stand for never, are not passed."""
+    if len(values) < 3:
+        return False
+    low, high = np.quantile(values, [0.02, 0.98], method="nearest")
+    named = bool(_TIME_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+    whole = (values % 1 == 0).all()
+
+    def within(first: float, last: float) -> bool:
+        return bool(first <= low and high <= last)
+
+    for unit in 1, 1e3, 1e6, 1e9:
+        if within(*np.multiply(_SECONDS, unit)):
+            return named or bool(whole and high - low > 86_400 * unit)
+    for unit in 1, 1e6:  # 20240131, or that and the time of day
+        if whole and within(19000101 * unit, 21000101 * unit):
+            month, day = values // unit // 100 % 100, values // unit % 100
+            return bool(np.mean((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)) > 0.98)
+    # Years, days since 1970, a spreadsheet's days, and months as 202401.
+    spans = (1900, 2100), (10_000, 25_000), (30_000, 55_000), (190001, 210012)
+    return named and any(within(*span) for span in spans)
 
 
 def _useless(shape: Shape, asked_for: bool) -> str | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,13 @@ import numpy as np
 from jaxbayes.engagement.inputs.groups import labels_of, require_few
 from jaxbayes.engagement.inputs.shapes import Shape, merged_shape, shape_of
 from jaxbayes.engagement.inputs.statistics import StandIns, compress
+from jaxbayes.engagement.preparing.ids import (
+    id_keys,
+    merged_keys,
+    places_of,
+    repeated_id_error,
+    repeated_key,
+)
 from jaxbayes.engagement.preparing.passes import Passes
 from jaxbayes.engine import cluster
 from jaxbayes.engine.tall.subsample import Subsample
@@ -30,10 +38,17 @@ class Survey:
     sample: Subsample  # numbers, and indices of labels; every row of a table that is held
     stand_ins: StandIns | None  # None if they would be too many
     totals: np.ndarray  # as StandIns.totals gives them
+    ids: np.ndarray  # as `id_keys` gives them
 
 
 def take_survey(
-    passes: Passes, names: list[str], labelled: list[str], group: str | None, unsure: list[str]
+    passes: Passes,
+    names: list[str],
+    labelled: list[str],
+    group: str | None,
+    unsure: list[str],
+    covariates: list[str],
+    id: str | None,
 ) -> tuple[Survey, np.ndarray]:
     """Also the origin of the stand-ins. The `unsure` columns may yet prove to be text."""
     head, whole = passes.source.head, not passes.shared_out
@@ -49,20 +64,27 @@ def take_survey(
         labels = {name: labels_of(table, name) for name in labelled}
         codes = {name: found[1] for name, found in labels.items()}
         stand_ins = compress([*columns.values()], codes.get(group or ""), origin)
+        kept = columns | codes | {name: table.numbers(name) for name in covariates}
         size = _SAMPLE_CELLS // max(4, len(names))
         return Survey(
             len(table),
             dict(zip(names, map_on_cores(shape_of, columns.values()), strict=True)),
             text,
             {name: found[0] for name, found in labels.items()},
-            Subsample(len(table), blank, columns | codes)
-            if whole
-            else Subsample.of(columns | codes, size, before),
+            Subsample(len(table), blank, kept) if whole else Subsample.of(kept, size, before),
             stand_ins,
             stand_ins.totals(len(labels[group][0]) if group else 1),
+            np.zeros(0) if id is None else id_keys(table, id, whole=whole),
         )
 
-    return passes.fold([*names, *labelled], of_chunk, partial(_merged, head, group)), origin
+    read = [*names, *labelled, *covariates, *([] if id is None else [id])]
+    survey = passes.fold(read, of_chunk, partial(_merged, head, group))
+    if id is not None and (key := repeated_key(survey.ids)) is not None:
+        places = passes.fold(
+            [id], lambda table, _: places_of(table, id, key, whole=whole), lambda p: [*chain(*p)]
+        )
+        raise repeated_id_error(id, places)
+    return survey, origin
 
 
 def merged_stand_ins(parts: list[StandIns | None]) -> StandIns | None:
@@ -87,6 +109,7 @@ def _merged(head: Table, group: str | None, parts: list[Survey]) -> Survey:
         Subsample.merged([part.sample for part in parts]),
         merged_stand_ins([part.stand_ins for part in parts]),
         np.sum([part.totals for part in parts], axis=0),
+        merged_keys([part.ids for part in parts]),
     )
 
 

@@ -101,10 +101,13 @@ _HEADER = {
     ),
     "levels": _by_name(_LABELS),
     "pooled": _FLAG,
+    "hinges": _by_name(_list_of(_NUMBER)),
+    "adjusted": _FLAG,
+    "sessions": _either(_NONE, _TEXT),
     "floor": _within(0, 1),
     "usual_errors": _by_name(_is(float)),
     "outcome": _either(_NONE, _TEXT),
-    "check": _either(_NONE, _record(free=_within(0, 2**31, int))),
+    "check": _either(_NONE, _record(free=_within(0, 2**31, int), binary=_NAMES)),
     "plan": _either(
         _NONE,
         _record(
@@ -123,6 +126,8 @@ _HEADER = {
                 days_each=_either(_NONE, _within(0, 1e5)),
                 cohort=_PERIOD,
                 trend=_PERIOD,
+                early_users=_FLAG,
+                returning=_FLAG,
             ),
             open_ended=_FLAG,
             variances=_list_of(_within(1e-300, 1e308)),

@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxbayes import __version__
 from jaxbayes.checks import listed
-from jaxbayes.engagement.inputs.covariates import Covariates
-from jaxbayes.engagement.inputs.design import Design, KnownNoise, Limit, Variant
+from jaxbayes.engagement.inputs.covariates import Covariates, Spline
+from jaxbayes.engagement.inputs.design import Design, KnownNoise, Limit, Resampling, Variant
 from jaxbayes.engagement.inputs.transforms import Transform
 from jaxbayes.engagement.model.anchoring import labels_of
 from jaxbayes.engagement.saving.soundness import check_agreement, check_array, check_header
@@ -24,7 +24,7 @@ from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, replacing
 
 FORMAT = "jaxbayes engagement fit"
-VERSION = 2
+VERSION = 3
 _HEADER = "header.json"
 _MOMENTS = ("mean", "covariance", "group_means", "expected")
 _FINDINGS = (
@@ -77,7 +77,10 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
         "usual_errors": design.usual_errors,
         "plan": fit.get("plan"),
         "outcome": design.outcome,
-        "check": fit["checked"] and {"free": fit["checked"].free},
+        "check": fit["checked"] and {"free": fit["checked"].free, "binary": fit["checked"].binary},
+        "hinges": {name: spline.hinges for name, spline in design.covariates.splines.items()},
+        "adjusted": design.covariates.adjustment is not None,
+        "sessions": design.resampling and design.resampling.column,
     }
     arrays = {"origin": design.origin, "unit": design.unit}
     arrays |= {"counts": fit["counts"], "means": fit["means"]}
@@ -88,6 +91,11 @@ def write(path: PathLike, fit: dict[str, Any]) -> None:
     arrays |= {
         f"check/{name}": getattr(fit["checked"], name) for name in _FINDINGS if fit["checked"]
     }
+    arrays |= {f"splines/{i}": s.knots for i, s in enumerate(design.covariates.splines.values())}
+    if design.covariates.adjustment is not None:
+        arrays["covariates/adjustment"] = design.covariates.adjustment
+    if design.resampling:
+        arrays["resampling"] = design.resampling.table
     for part in ("draws", "stats", "measures"):
         arrays |= {f"{part}/{name}": values for name, values in getattr(posterior, part).items()}
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
@@ -116,6 +124,12 @@ def read(path: PathLike) -> dict[str, Any]:
                 )
             if header["version"] == 1:
                 header = _ADDED_IN_FORMAT_2 | header
+            if header["version"] < 3:
+                header = {"hinges": {}, "adjusted": False, "sessions": None} | header
+                header["check"] = header["check"] and {"binary": []} | header["check"]
+                if header["plan"]:
+                    window = header["plan"]["window"]
+                    window |= {"early_users": bool(window["trend"]), "returning": False}
             check_header(header)
             return _opened(header, archive)
     except InputError:
@@ -176,7 +190,18 @@ def _assemble(header: dict[str, Any], array: Callable[[str], np.ndarray]) -> dic
             blocks=tuple(map(tuple, variant["blocks"])),
             covariates=tuple(variant["covariates"]),
         ),
-        covariates=Covariates(levels, **arrays("covariates", _MOMENTS if levels else ())),
+        covariates=Covariates(
+            levels,
+            **arrays("covariates", _MOMENTS if levels else ()),
+            splines={
+                name: Spline(array(f"splines/{i}"), tuple(hinges))
+                for i, (name, hinges) in enumerate(header["hinges"].items())
+            },
+            adjustment=array("covariates/adjustment") if header["adjusted"] else None,
+        ),
+        resampling=None
+        if header["sessions"] is None
+        else Resampling(header["sessions"], array("resampling")),
         outcome=header["outcome"],
         usual_errors=header["usual_errors"],
         floor=header["floor"],
@@ -214,5 +239,6 @@ def _assemble(header: dict[str, Any], array: Callable[[str], np.ndarray]) -> dic
             header["check"]["free"],
             design.floor > 0,
             **arrays("check", _FINDINGS),
+            binary=tuple(header["check"]["binary"]),
         ),
     }

@@ -31,6 +31,7 @@ class Check:
     kurtosis: np.ndarray
     by_group: np.ndarray  # (users, offset and tilt; group; column)
     direct: np.ndarray  # (term, column): the noise's correlation with it
+    binary: tuple[str, ...] = ()  # the columns that have only two values
 
     @property
     def ok(self) -> bool:
@@ -48,7 +49,8 @@ class Check:
 
     @cached_property
     def problems(self) -> list[str]:
-        found = [self._shared_noise(), self._wrong_noise(), self._wild_rows() or self._bends()]
+        found = [self._shared_noise(), self._wrong_noise()]
+        found += [self._two_values() or self._wild_rows() or self._bends()]
         found += [self._groups_apart(), self._direct_effects()]
         return [problem for problem in found if problem]
 
@@ -119,8 +121,8 @@ class Check:
         return (
             f"Columns share more than engagement (misfit {self.misfit:.2f}), most of all "
             f"{self.names[first]} and {self.names[second]} (residual correlation "
-            f"{self._correlations[first, second]:+.2f}), which the model's own intervals "
-            "do not allow for: see shared_noise."
+            f"{self._correlations[first, second]:+.2f}), so the score leans on what "
+            "those two share: see shared_noise."
         )
 
     def _wrong_noise(self) -> str | None:
@@ -130,6 +132,15 @@ class Check:
             large = excess > 2 * np.log(MOST_EXCESS_NOISE)
             names = self._flagged(large, users * (ratio - 1 - np.log(ratio)), 1)
         return names and f"The noise in {names} is not of the size stated: see noise and outliers."
+
+    def _two_values(self) -> str | None:
+        if self.share[np.isin(self.names, self.binary)].sum() <= 0.5:
+            return None
+        return (
+            f"Most of the score comes from binary columns ({', '.join(self.binary[:8])}). Their "
+            "noise cannot be normal, so users' intervals are too narrow: give the counts or "
+            "amounts behind them."
+        )
 
     def _wild_rows(self) -> str | None:
         # Halved, since the kurtosis of a small sample has a long tail.

@@ -59,7 +59,15 @@ def check_users(users: Users, line: Line, pivot: bool, fitted_to: int | None = N
             kurtosis=((centred**2) ** 2).sum(axis=1) / cells / products.diagonal() ** 2 - 3,
             by_group=by_group * np.array([worth, 1, 1])[:, None, None],
             direct=covariates @ centred.T / np.sqrt(covariates**2 @ seen.T * cells),
+            binary=tuple(
+                n for n, v in zip(design.columns, users.values, strict=True) if _is_binary(v)
+            ),
         )
+
+
+def _is_binary(values: np.ndarray) -> bool:
+    seen = values[~np.isnan(values)]
+    return len(seen) >= 20 and bool(np.all((seen == seen.min()) | (seen == seen.max())))
 
 
 def _leftovers(

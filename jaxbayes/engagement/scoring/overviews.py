@@ -13,6 +13,18 @@ from jaxbayes.engagement.scoring.predictions import curve_bands
 from jaxbayes.errors import InputError
 
 
+class Comparison(pd.DataFrame):
+    """An ordinary frame, but for printing: it wraps, where pandas would hide its middle columns."""
+
+    @property
+    def _constructor(self) -> type["Comparison"]:
+        return Comparison
+
+    def __repr__(self) -> str:
+        width, rows = pd.get_option("display.width"), pd.get_option("display.max_rows")
+        return str(self.to_string(line_width=width, max_rows=rows, float_format="{:.4g}".format))
+
+
 def compare_groups(
     design: Design, line: Line, means: np.ndarray, baseline: Any, level: float
 ) -> pd.DataFrame:
@@ -23,8 +35,10 @@ def compare_groups(
     others = [index for index in range(len(design.groups)) if index != base]
     difference = line.shift[others] - line.shift[base]
     low, high = np.quantile(difference, [tail, 1 - tail], axis=1)
+    if design.covariates.adjustment is not None:
+        means = means - design.covariates.adjustment
     own = (means[others] - means[base]).T
-    return pd.DataFrame(
+    return Comparison(
         {
             "group": [design.groups[index] for index in others],
             "baseline": design.groups[base],

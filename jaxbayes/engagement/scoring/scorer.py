@@ -13,6 +13,7 @@ from jaxbayes.engagement.inputs.reading import needs_pivot, read_users
 from jaxbayes.engagement.inputs.users import Users
 from jaxbayes.engagement.model.parameters import Line
 from jaxbayes.engagement.scoring import predictions, scores
+from jaxbayes.engagement.scoring.totals import resampled_sds
 from jaxbayes.readers.table import Table, loosely
 
 _MANY_USERS = 20_000  # from which the parameters' uncertainty adds little to a score's
@@ -42,6 +43,8 @@ class Scorer:
     def score(self, table: Table, level: float, device: str) -> pd.DataFrame:
         users, pivot = self.read(table)
         score, sd, outlier = scores.score_users(users, self.draws, pivot, device)
+        if self.design.resampling:
+            sd = np.maximum(sd, resampled_sds(users, self.design.resampling, score))
         low, high = scores.interval_ends(users, self.central, pivot, level)
         shares = self.counts / self.counts.sum()
         columns = {
