@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+HAS_PYMC = $(shell $(PYTHON) -c 'import sys; print("yes" * (sys.version_info >= (3, 12)))')
 
 .PHONY: demo test test-all lint bench gpu
 .PRECIOUS: $(VENV)/%.installed
@@ -12,7 +13,8 @@ demo: $(VENV)/core.installed
 test: $(VENV)/test.installed
 	$(PYTEST) -m "not thorough"
 
-test-all: $(VENV)/test.installed
+# PyMC needs a newer Python than the oldest that we support.
+test-all: $(VENV)/test.installed $(if $(HAS_PYMC),$(VENV)/pymc.installed)
 	$(PYTEST)
 
 lint: $(VENV)/lint.installed
@@ -32,7 +34,7 @@ gpu: $(VENV)/cuda.installed $(VENV)/test.installed $(VENV)/bench.installed
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# PINS adds requirements, such as PINS=jax==0.11.2.
+# PINS adds requirements, such as PINS=jax==0.11.2. `.ci/lowest.py` prints the oldest of all.
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter core,$*),,[$*])" $(PINS)
 	@touch $@

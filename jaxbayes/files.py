@@ -2,13 +2,21 @@
 
 import glob
 import os
+import platform
+import re
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxbayes.errors import InputError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 PathLike = str | os.PathLike[str]
 
@@ -17,9 +25,20 @@ PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 ARCHIVE_SUFFIXES = (".zip", ".bz2", ".xz")  # and DuckDB unpacks .gz and .zst as it reads
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 UNREAD_SUFFIXES = (".feather", ".arrow", ".7z", ".tar", ".tgz", ".pkl", ".rds", ".dta", ".sav")
 _UNWRITTEN = (*WORKBOOK_SUFFIXES, *JSON_SUFFIXES, *ARCHIVE_SUFFIXES, *UNREAD_SUFFIXES)
+_SCRATCH_NAME = re.compile(r"\.jaxbayes-(?P<host>\d+)-(?P<process>\d{1,9})-\w+\.part")
+_ABANDONED_AFTER = 86_400  # seconds
+
+
+def compression_of(path: PathLike) -> str | None:
+    return _COMPRESSIONS.get(Path(path).suffix.lower())
+
+
+def format_suffix(path: PathLike) -> str:
+    """In lower case and under any compression: ".csv" for `USERS.CSV.GZ`."""
+    return Path(Path(path).stem if compression_of(path) else path).suffix.lower()
 
 
 def matching_files(pattern: PathLike) -> list[Path]:
@@ -52,7 +71,9 @@ def writable_path(path: PathLike) -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch file that takes the place of `path` if the block succeeds."""
     target = writable_path(path)
-    scratch = target.with_name(f".{secrets.token_hex(8)}.part")
+    host = zlib.crc32(platform.node().encode())
+    _remove_abandoned(target.parent, host)
+    scratch = target.with_name(f".jaxbayes-{host}-{os.getpid()}-{secrets.token_hex(8)}.part")
     try:
         scratch.touch(exist_ok=False)
         if target.exists():
@@ -70,6 +91,41 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def _remove_abandoned(folder: Path, host: int) -> None:
+    """Scratch files of killed writers. Only age can tell those of another machine."""
+    for scratch in folder.glob(".jaxbayes-*.part"):
+        if writer := _SCRATCH_NAME.fullmatch(scratch.name):
+            import psutil
+
+            is_dead = int(writer["host"]) == host and not psutil.pid_exists(int(writer["process"]))
+            with suppress(OSError):  # it is another user's, or gone already
+                if is_dead or time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER:
+                    scratch.unlink()
+
+
+@contextmanager
+def open_database(**settings: str | bool) -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    config = {"autoinstall_known_extensions": False, **settings}
+    with duckdb_errors(), duckdb.connect(config=config) as database:  # type: ignore[arg-type]
+        yield database.execute(NO_PROGRESS_BAR)
+
+
+@contextmanager
+def duckdb_errors() -> Iterator[None]:
+    """Python's own errors for when memory or the disk fails DuckDB."""
+    import duckdb
+
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        raise MemoryError from error
+    except duckdb.IOException as error:
+        # The system's words come last, after a path, and at times inside a line of JSON.
+        raise OSError(str(error).rpartition(": ")[2].partition('"')[0]) from error
+
+
 @contextmanager
 def in_temporary_folder(purpose: str) -> Iterator[None]:
     """Around work there, so that a full disk is blamed on neither the input nor the output."""
@@ -82,11 +138,24 @@ def in_temporary_folder(purpose: str) -> Iterator[None]:
         ) from None
 
 
+def check_page(path: PathLike | None) -> None:
+    """Refuse to write a page over another kind of file, which a slip in the arguments can name."""
+    if path is None or Path(path).suffix.lower() in (".html", ".htm"):
+        return
+    if (target := writable_path(path)).exists():
+        with target.open("rb") as file:
+            if not b"<!doctype html".startswith(file.read(14).lower()):
+                raise InputError(
+                    f"{path} is not a page, and the report would replace it. "
+                    "Give a name that ends in .html."
+                )
+
+
 def check_outputs(
     inputs: Sequence[PathLike], *others: PathLike | None, table: PathLike | None
 ) -> None:
     """Before any work is done: each output can be written, and overwrites no input."""
-    if table and Path(table).suffix.lower() in _UNWRITTEN:
+    if table and format_suffix(table) in _UNWRITTEN:
         raise InputError(f"Cannot write {table}: tables are written as .csv, .tsv or .parquet.")
     taken = [file.resolve() for pattern in inputs for file in matching_files(pattern)]
     for output in filter(None, (table, *others)):

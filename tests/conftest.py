@@ -63,10 +63,10 @@ def small_memory(monkeypatch):
     """Files of any size are read in chunks of 2,000 rows, and the engine holds few rows."""
     from jaxbayes.engagement.preparing import survey
     from jaxbayes.engine.tall import rows, supply
-    from jaxbayes.readers import files, sources
+    from jaxbayes.readers import sources
 
     monkeypatch.setattr(sources, "_MOST_CELLS_HELD", 0)
-    monkeypatch.setattr(files, "_CHUNK_CELLS", 8000)
+    monkeypatch.setattr(sources, "_CHUNK_CELLS", 8000)
     monkeypatch.setattr(survey, "_SAMPLE_CELLS", 12_000)
     monkeypatch.setattr(supply, "_PIECE_BYTES", 2**18)
     for module in (rows, supply):

@@ -56,7 +56,8 @@ def test_an_output_is_left_as_it_was(name, exists, folder):
     save = {"a.fit": fit.save, "a.html": fit.report}.get(name, lambda p: fit.write_scores(USERS, p))
     if exists:
         path.write_text("earlier")
-    with pytest.raises(jb.InputError, match=f"Cannot write .*{name}: .*too large"), full_disk():
+    place = "temporary folder" if ".csv" in name else name  # where a CSV file's chunks are made
+    with pytest.raises(jb.InputError, match=rf"{place}: [\w .\[\]:]*too large\. \w"), full_disk():
         save(path)
     assert [file.read_text() for file in folder.iterdir()] == ["earlier"] * exists
 
@@ -106,8 +107,8 @@ def test_a_damaged_step_of_a_checkpoint_is_computed_again(folder):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("score a.fit a.csv --scores old.csv", "Cannot write old.csv"),
-        ("report a.fit old.csv", "Cannot write old.csv"),
+        ("score a.fit a.csv --scores old.csv", "Cannot prepare the table in the temporary folder"),
+        ("report a.fit new.html", "Cannot write new.html"),
         ("score a.fit a.csv", "Cannot prepare the table in the temporary folder"),
     ],
 )

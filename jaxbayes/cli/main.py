@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -55,10 +56,11 @@ def _options(
 def main() -> None:
     _use_compile_cache()
     _collect_less()
+    _print_any_character()
     warnings.showwarning = _show_warning
     try:
         try:
-            app(prog_name="jaxbayes")
+            app(prog_name="jaxbayes", windows_expand_args=False)  # a quoted glob is ours to match
         finally:
             sys.stdout.flush()
     except InputError as error:
@@ -83,6 +85,14 @@ def main() -> None:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
+
+
+def _print_any_character() -> None:
+    """On Windows, output that is redirected would be in a code page that lacks most of them."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def _collect_less() -> None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from jaxbayes.checks import listed
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, matching_files
-from jaxbayes.readers.separators import separator_of
+from jaxbayes.readers.formats import separator_of
 from jaxbayes.readers.table import loosely
 from jaxbayes.readers.unpacking import unpacking
 

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 from functools import reduce
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise, zip_longest
 from pathlib import Path
 from statistics import multimode
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,11 +27,13 @@ def tables_in(path: Path, chunks: Iterator[pa.Table]) -> Iterator[tuple[pa.Table
     top = [list(row.values()) for row in first.slice(0, HEADER_WITHIN).to_pylist()]
     index = _header_row(path, [[cell.strip() for cell in row if cell is not None] for row in top])
     header, first, before = top[index], first.slice(index + 1), 0
-    # A column with no name is kept only if it holds something.
-    kept = [
-        name is not None and bool(name.strip() or pc.any(_is_filled(column)).as_py())
-        for name, column in zip(header, first.columns, strict=True)
-    ]
+    width = 1 + max(place for place, name in enumerate(header) if name and name.strip())
+    # A column with no name is kept only if it holds something beside the others.
+    kept = [name is not None and bool(name.strip()) for name in header]
+    if unnamed := [i for i, name in enumerate(header) if name is not None and not kept[i]]:
+        in_table = reduce(pc.or_, map(_is_filled, first.columns[:width]))
+        for place in unnamed:
+            kept[place] = bool(pc.any(pc.and_(in_table, _is_filled(first[place]))).as_py())
     for body, following in pairwise(chain([first], chunks, [None])):
         table, skipped = _tidied(path, header, kept, body, before, last=following is None)
         before += len(table)
@@ -42,19 +43,32 @@ def tables_in(path: Path, chunks: Iterator[pa.Table]) -> Iterator[tuple[pa.Table
 
 
 def _tidied(
-    path: Path, header: list[Any], kept: list[bool], body: Any, before: int, *, last: bool
+    path: Path,
+    header: list[str | None],
+    kept: list[bool],
+    body: pa.Table,
+    before: int,
+    *,
+    last: bool,
 ) -> tuple[pa.Table, int]:
+    # Cells past the end of the header are looked at too, to be refused.
+    places = [
+        place
+        for place, name in enumerate(header)
+        if kept[place] or (name is None and body[place].null_count < len(body))
+    ]
+    reaches_the_end = body[max(place for place in places if kept[place])].is_valid()
+    body = body.select(places)
     filled = pa.table([_is_filled(column) for column in body.columns], body.column_names)
     keep, skipped = reduce(pc.or_, filled.columns), 0
     if not pc.all(keep, min_count=0).as_py():
-        whole = body.columns[-1].is_valid().to_numpy()
-        keep, skipped = _rows_to_keep(keep.to_numpy(), filled, whole, last)
+        keep, skipped = _rows_to_keep(keep.to_numpy(), filled, reaches_the_end.to_numpy(), last)
         body, filled = body.filter(keep), filled.filter(keep)
     names, columns = [], []
-    for name, wanted, column, has_text in zip(header, kept, body, filled, strict=True):
-        if name is None:
+    for place, column, has_text in zip(places, body, filled, strict=True):
+        if (name := header[place]) is None:
             _refuse_ragged(path, has_text, before, "more")
-        elif wanted:
+        else:
             _refuse_ragged(path, column.is_null(), before, "fewer")
             names.append(name.strip())
             columns.append(
@@ -100,7 +114,10 @@ def _header_row(path: Path, top: list[list[str]]) -> int:
     if not rows:
         raise InputError(f"{path} is empty. Give a file with a header and rows below it.")
     usual_length = max(multimode(map(len, rows)))
-    fullest = max(sum(map(bool, row)) for row in rows if len(row) <= usual_length)
+    rows = [row for row in rows if len(row) <= usual_length]
+    # A lone cell in its column is a note beside the table, and does not make its row fuller.
+    shared = [sum(map(bool, cells)) > (len(rows) > 2) for cells in zip_longest(*rows)]
+    fullest = max(1, *(sum(map(bool, compress(row, shared))) for row in rows))
     # A saved index leaves the first name blank, which still makes a header.
     filled = [sum(map(bool, row)) for row in top]
     counts = [n + (n > 1 and not row[0]) for n, row in zip(filled, top, strict=True)]

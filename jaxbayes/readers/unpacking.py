@@ -5,19 +5,20 @@ import lzma
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import pyarrow as pa
 
 from jaxbayes.checks import listed
 from jaxbayes.errors import InputError
-from jaxbayes.files import COMPRESSIONS, PARQUET_SUFFIXES, in_temporary_folder
+from jaxbayes.files import PARQUET_SUFFIXES, compression_of, in_temporary_folder
 
 MOST_UNPACKED_GIB = 32
 _BLOCK = 2**20
+_OPENERS: dict[str, Callable[[Path], IO[bytes]]] = {".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, UnicodeError)
 
 
@@ -28,7 +29,7 @@ def unpack(path: Path, folder: Path) -> Path:
         "folder may take. Unpack it first, or use .gz."
     )
     with unpacking(path), ExitStack() as stack:
-        packed: Any
+        packed: IO[bytes]
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
             member = _only_member(path, archive)
@@ -36,7 +37,7 @@ def unpack(path: Path, folder: Path) -> Path:
                 raise too_large
             name, packed = member.filename, archive.open(member)
         else:
-            name, packed = path.stem, (bz2 if path.suffix.lower() == ".bz2" else lzma).open(path)
+            name, packed = path.stem, _OPENERS.get(path.suffix.lower(), plain_stream)(path)
         target = folder / Path(name).name[-60:]  # which keeps its suffixes, and fits any disk
         with packed, in_temporary_folder(f"unpack {path}"), target.open("wb") as plain:
             for block in _blocks(path, packed):
@@ -45,13 +46,13 @@ def unpack(path: Path, folder: Path) -> Path:
     return target
 
 
-def plain_stream(path: Path) -> Any:
-    return pa.input_stream(str(path), compression=COMPRESSIONS.get(path.suffix.lower()))
+def plain_stream(path: Path) -> pa.NativeFile:
+    return pa.input_stream(str(path), compression=compression_of(path))
 
 
 def plain_size(path: Path, name: Path) -> int:
     """Reads a compressed file through: DuckDB ignores a wrong checksum and a missing end."""
-    if path.suffix.lower() not in COMPRESSIONS:
+    if not compression_of(path):
         return path.stat().st_size
     with plain_stream(path) as stream:
         return sum(map(len, _blocks(name, stream)))
@@ -70,7 +71,7 @@ def unpacking(path: Path, remedy: str = "Pack it again, with no password.") -> I
         ) from None
 
 
-def _blocks(path: Path, packed: Any) -> Iterator[bytes]:
+def _blocks(path: Path, packed: IO[bytes]) -> Iterator[bytes]:
     with unpacking(path):
         while block := packed.read(_BLOCK):
             yield block

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxbayes.files import PathLike, replacing
+from jaxbayes.files import PathLike, check_page, replacing
 
 if TYPE_CHECKING:
     from jaxbayes.canvas import Panel
@@ -61,6 +61,7 @@ Sections = Mapping[str, Sequence[Block]]  # by heading; one with no blocks is le
 
 
 def write_page(path: PathLike, title: str, sections: Sections) -> None:
+    check_page(path)
     page = _templates().get_template("page.html").render(title=title, sections=sections)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

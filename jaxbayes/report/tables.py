@@ -7,18 +7,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.errors import InputError
 from jaxbayes.files import (
-    COMPRESSIONS,
-    NO_PROGRESS_BAR,
     PARQUET_SUFFIXES,
     PathLike,
+    compression_of,
+    duckdb_errors,
+    format_suffix,
     in_temporary_folder,
+    open_database,
     replacing,
 )
 
@@ -31,13 +33,12 @@ _SIGNED_NUMBER = r"^\s*[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 def write_table(frames: "pd.DataFrame | Iterable[pd.DataFrame]", path: PathLike) -> int:
     """As Parquet if the name says so, else CSV (.tsv, .gz, .zst). Returns the number of rows."""
-    suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:] or [""]]
     tables = _tables(frames)
     with replacing(path) as scratch:
-        if suffixes[-1] in PARQUET_SUFFIXES:
+        if Path(path).suffix.lower() in PARQUET_SUFFIXES:
             return _write_parquet(tables, scratch)
-        with pa.output_stream(str(scratch), compression=COMPRESSIONS.get(suffixes[-1])) as file:
-            return _write_csv(tables, file, "\t" if ".tsv" in suffixes else ",")
+        with pa.output_stream(str(scratch), compression=compression_of(path)) as file:
+            return _write_csv(tables, file, "\t" if format_suffix(path) == ".tsv" else ",")
 
 
 def print_csv(frames: "pd.DataFrame | Iterable[pd.DataFrame]") -> None:
@@ -84,21 +85,16 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path) -> int:
     return rows
 
 
-def _write_csv(tables: Iterator[pa.Table], file: Any, separator: str) -> int:
-    import duckdb
-
+def _write_csv(tables: Iterator[pa.Table], file: IO[bytes], separator: str) -> int:
+    """DuckDB cannot append, so each chunk passes through a file of its own."""
     rows = 0
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+    with tempfile.TemporaryDirectory() as folder, open_database() as connection:
         part = Path(folder, "part.csv")
-        connection.execute(NO_PROGRESS_BAR)
         for index, table in enumerate(tables):
             names = _as_text(pa.chunked_array([table.column_names])).to_pylist()
             safe = connection.from_arrow(pa.table(list(map(_as_text, table.columns)), names))
-            try:
+            with in_temporary_folder("prepare the table"), duckdb_errors():
                 safe.write_csv(str(part), sep=separator, header=index == 0, use_tmp_file=False)
-            except duckdb.IOException as error:
-                cause = str(error).rpartition(": ")[2]
-                raise OSError(f"{cause} in the temporary folder, which TMPDIR sets") from error
             with part.open("rb") as written:
                 shutil.copyfileobj(written, file, 2**20)
             rows += len(table)

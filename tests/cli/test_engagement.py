@@ -83,6 +83,13 @@ def test_bad_input_exits_with_2_and_writes_nothing(command, line, message):
     assert [path.name for path in Path().iterdir()] == ["users.csv"]
 
 
+def test_a_table_named_in_place_of_the_page_is_kept(command, grouped):
+    grouped[2].save("users.fit")
+    before = Path("users.csv").read_bytes()
+    assert "is not a page" in command("engagement report users.fit users.csv", status=2).err
+    assert Path("users.csv").read_bytes() == before
+
+
 def test_a_fit_from_python_scores_a_file(command, users):
     numbered = users.assign(group=(users["group"] == "treatment") * 1)
     fit = jb.engagement.fit(numbered, id="user", group="group")

@@ -1,10 +1,14 @@
 import json
+import os
 import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import typer
 
 
 @pytest.mark.parametrize("line", ["--help", "engagement fit --help", "--version"])
@@ -36,3 +40,32 @@ def test_output_to_a_full_disk_gives_no_traceback():
         done = subprocess.run(line, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
     assert done.returncode == 2
     assert done.stderr == "error: Cannot write the output: No space left on device.\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("engagement fit", "Missing argument 'FILE'.\n"),
+        ("engagement events log.csv --user id", "Missing option '--time'.\n"),
+        ("engagement fit users.csv --draws many", "Invalid value for '--draws'"),
+    ],
+)
+def test_a_mistyped_command_is_told_what_is_wrong(command, line, message):
+    assert message in command(line, status=2).err
+
+
+def test_a_glob_reaches_the_command_unexpanded_on_windows(command, monkeypatch):
+    for name in "u1.csv", "u2.csv":
+        Path(name).write_text(f"a,{name}\n1,2\n")
+    # Typer, or the Click beneath it, expands arguments where `os.name` says Windows.
+    windows = SimpleNamespace(**vars(os) | {"name": "nt"})
+    monkeypatch.setattr(typer.core, "os", windows)
+    assert "differ in the columns" in command("engagement fit u*.csv", status=2).err
+
+
+def test_redirected_output_holds_any_character(command, monkeypatch):
+    saved = Path(__file__).parents[1] / "engagement" / "saved" / "format-2-events.fit"
+    monkeypatch.setattr("jaxbayes.engagement.Check.__str__", lambda _: "\N{ROCKET} 日本")
+    with Path("out.txt").open("w", encoding="cp1252") as file, redirect_stdout(file):
+        command(f"engagement check {saved}")
+    assert Path("out.txt").read_text("utf-8") == "\N{ROCKET} 日本\n"

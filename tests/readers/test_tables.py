@@ -17,6 +17,8 @@ SPEND, VISITS = [1234.5, np.nan, -0.25], [3, 0, 12]
 FILES = {
     "clean": CLEAN,
     "windows": "\N{ZERO WIDTH NO-BREAK SPACE}" + CLEAN.replace("\n", "\r\n"),
+    "note beside a row": CLEAN.replace("\n", ",,\n").replace("0,,", "0,,check"),
+    "note below": CLEAN.replace("\n", ",,\n") + ",,,,\n,,,,check\n",
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "thousands points": "id;spend;visits\n007;1.234,5;3\n008;;0\n009;-0,25;12\n",
@@ -49,6 +51,40 @@ def test_apostrophes_and_late_quotes_are_only_text(first, second, tmp_path):
     frame.loc[[100, 900, 25_000], "name"] = first, second if "'" in second else "y", second
     frame.to_csv(tmp_path / "users.csv", index=False)
     assert list(read_table(tmp_path / "users.csv").as_written("name")) == list(frame["name"])
+
+
+@pytest.mark.parametrize(("first", "later"), [("\r\n", "\n"), ("\n", "\r\n"), ("\n", ",\r")])
+def test_rows_added_far_down_by_another_system(first, later, tmp_path):
+    rows = [f"x,note{first}", f'0,"two\nlines"{first}', f"1,abc{first}" * 50_000, f"2,a{later}" * 9]
+    (tmp_path / "users.csv").write_bytes("".join(rows).encode())
+    table = read_table(tmp_path / "users.csv")
+    assert np.bincount(table.numbers("x").astype(int)).tolist() == [1, 50_000, 9]
+    assert {*table.as_written("note")} == {"two\nlines", "abc", "a"}
+
+
+@given(st.lists(st.sampled_from(["\n", "\r\n", "\r", "\r\r\n"]), min_size=4, max_size=4))
+def test_any_mixture_of_line_ends(tmp_path_factory, ends):
+    lines = CLEAN.replace("008", '"008"').replace(",3", ',"3"').splitlines()
+    path = tmp_path_factory.getbasetemp() / "ends.csv"
+    path.write_bytes("".join(map(str.__add__, lines, ends)).encode())
+    assert_clean(read_table(path))
+
+
+@pytest.mark.parametrize("rows_above", [2, 70_000])
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ('3,"b', "stray quote in line {}"),
+        ('3,"b"c"', "stray quote in line {}"),
+        ('3,"b\n4,"c"', "stray quote in line {}"),
+        ("3,b,c", "more cells"),
+        ("3,b,,,,c", "more cells"),
+    ],
+)
+def test_no_row_or_cell_is_lost_in_silence(row, message, rows_above, tmp_path):
+    (tmp_path / "users.csv").write_text("x,y\n" + "1,a\r\n" * rows_above + row + "\n5,c\n6,d\n")
+    with pytest.raises(InputError, match=message.format(rows_above + 2)):
+        read_table(tmp_path / "users.csv")
 
 
 @pytest.mark.parametrize("separator", [";", "\t"])
