@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-NO_PROGRESS_BAR = "SET enable_progress_bar = false"  # which DuckDB would draw on stdout
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -109,7 +108,7 @@ def open_database(**settings: str | bool) -> Iterator["DuckDBPyConnection"]:
 
     config = {"autoinstall_known_extensions": False, **settings}
     with duckdb_errors(), duckdb.connect(config=config) as database:  # type: ignore[arg-type]
-        yield database.execute(NO_PROGRESS_BAR)
+        yield database.execute("SET enable_progress_bar = false")  # it would be on stdout
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.errors import InputError
-from jaxbayes.files import NO_PROGRESS_BAR, in_temporary_folder
+from jaxbayes.files import in_temporary_folder, open_database
 from jaxbayes.readers.numbers import is_text, without_blanks
 from jaxbayes.readers.sources import Source, open_source
 from jaxbayes.readers.table import Table
@@ -78,32 +78,21 @@ def open_log(data: Any, columns: EventColumns) -> Iterator[EventLog]:
         in_temporary_folder("total the events"),
         tempfile.TemporaryDirectory(prefix="jaxbayes-") as folder,
     ):
-        settings: Any = {
-            "memory_limit": "700MB",
-            "temp_directory": folder,
-            "preserve_insertion_order": False,
-        }
-        try:
-            counts = _set_down(source, columns, path := Path(folder, "events.parquet"))
-            with duckdb.connect(config=settings) as database:
-                database.execute(NO_PROGRESS_BAR)
-                day = f"floor(t / {DAY})::INTEGER"
-                own = f"CASE WHEN session IS NULL THEN hash({day}) ELSE hash(session, 1) END"
-                events = database.read_parquet(str(path))
-                events.select(f"* REPLACE ({own} AS session), {day} AS day").create_view("events")
-                sizes = "".join(f", max(abs(s{i}))" for i in range(len(columns.sums)))
-                first, last, *largest = events.aggregate(f"min(t), max(t){sizes}").fetchall()[0]
-                if first is None:
-                    raise InputError(f"{source.head.source} has no event with a user and a time.")
-                name = source.head.find(columns.user)
-                order = [] if columns.group is None else source.head.stated_order(columns.group)
-                yield EventLog(
-                    database, source.head.source, name, counts, first, last, largest, order
-                )
-        except duckdb.OutOfMemoryException as error:
-            raise MemoryError from error
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from error
+        counts = _set_down(source, columns, path := Path(folder, "events.parquet"))
+        with open_database(
+            memory_limit="700MB", temp_directory=folder, preserve_insertion_order=False
+        ) as database:
+            day = f"floor(t / {DAY})::INTEGER"
+            own = f"CASE WHEN session IS NULL THEN hash({day}) ELSE hash(session, 1) END"
+            events = database.read_parquet(str(path), hive_partitioning=False)
+            events.select(f"* REPLACE ({own} AS session), {day} AS day").create_view("events")
+            sizes = "".join(f", max(abs(s{i}))" for i in range(len(columns.sums)))
+            first, last, *largest = events.aggregate(f"min(t), max(t){sizes}").fetchall()[0]
+            if first is None:
+                raise InputError(f"{source.head.source} has no event with a user and a time.")
+            name = source.head.find(columns.user)
+            order = [] if columns.group is None else source.head.stated_order(columns.group)
+            yield EventLog(database, source.head.source, name, counts, first, last, largest, order)
 
 
 def _set_down(source: Source, columns: EventColumns, path: Path) -> Counter[str]:

@@ -131,7 +131,8 @@ def _header_row(path: Path, top: list[list[str]]) -> int:
     names = [name for name in top[index] if name]
     numbered = [int(n) for n in names if re.fullmatch(r"\d{1,18}", n)]  # years, or positions
     in_sequence = len(numbered) > 1 and all(b == a + 1 for a, b in pairwise(numbered))
-    if mostly_numbers(pa.chunked_array([names])) and not in_sequence:
+    worded = [name.replace("%", " percentile") for name in names]
+    if mostly_numbers(pa.chunked_array([worded])) and not in_sequence:
         raise InputError(f"{path} has no header. Put a name for each column above the numbers.")
     return index
 

@@ -1,5 +1,6 @@
-"""Numbers written as text: blanks, booleans, decimal commas and thousands separators."""
+"""Numbers written as text: blanks, booleans, decimal commas, thousands and currencies."""
 
+import re
 from collections.abc import Callable
 
 import pyarrow as pa
@@ -8,6 +9,12 @@ import pyarrow.compute as pc
 _BLANKS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n"]
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _OTHER_MARK = {".": ",", ",": "."}
+_SPELLINGS = (  # what shows that a column has one, the spelling, and its plain form
+    (r"\x{2212}", r"\x{2212}", "-"),
+    (r"[\p{Zs}'\x{2019}]\d", r"[\p{Zs}'\x{2019}](\d{3})\b", r"\1"),
+    (r"[)-]\p{Zs}*\p{Sc}?$", r"^\(([\d.,]+%?)\)$|^([\d.,]+)-$", r"-\1\2"),
+    ("%", r"^([+-]?[\d.,]+)\p{Zs}*%$", r"\1e-2"),
+)
 
 
 class Unreadable(Exception):
@@ -98,10 +105,17 @@ def _matches(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
 
 
 def _tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without what a spreadsheet's formats add, but for the decimal and thousands marks."""
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text)).cast(pa.string())
-    if pc.any(pc.match_substring_regex(text, r"[^\d.,e+-]")).as_py():
+    odd = text.filter(pc.match_substring_regex(text, r"[^\d.,e+-]|\d-$"))
+    if len(odd):
         words, values = map(pa.array, zip(*_WORDS.items(), strict=True))
         text = pc.coalesce(values.take(pc.index_in(text, words)), text)
-        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        text = pc.replace_substring_regex(text, r"[\p{Zs}'\x{2019}](\d{3})\b", r"\1")
+        # Only one currency is dropped, so that an amount in another is not taken for the same.
+        symbols = pc.extract_regex(odd, r"(?P<symbol>\p{Sc})").drop_null()
+        symbol = re.escape(symbols[0]["symbol"].as_py()) if len(symbols) else r"\$"
+        currency = rf"^([(+\x{{2212}}-]?)\p{{Zs}}*{symbol}\p{{Zs}}*|\p{{Zs}}*{symbol}([)-]?)$"
+        for sign, pattern, plain in (r"\p{Sc}", currency, r"\1\2"), *_SPELLINGS:
+            if pc.any(pc.match_substring_regex(odd, sign)).as_py():
+                text = pc.replace_substring_regex(text, pattern, plain)
     return pc.if_else(pc.is_in(text, pa.array(_BLANKS)), None, text)

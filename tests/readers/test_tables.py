@@ -170,6 +170,30 @@ def test_cells_that_read_two_ways(cells, other, expected):
             table.numbers("x")
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (
+            ["$1,234.50", "-$3.00", "($0.25)", "$ (7.00)", "$-2", "4"],
+            [1234.5, -3, -0.25, -7, -2, 4],
+        ),
+        (["1.234,50\N{NO-BREAK SPACE}€", "0,25- €", "€ 3"], [1234.5, -0.25, 3]),
+        (["12.5%", "-3 %", "(4%)"], [0.125, -0.03, -0.04]),
+        (["2.5-", "1"], [-2.5, 1]),
+    ],
+)
+def test_amounts_as_a_spreadsheet_shows_them(cells, expected):
+    table = read_table({"x": cells})
+    assert table.holds_numbers("x")
+    assert table.numbers("x").tolist() == expected
+
+
+def test_two_currencies_are_not_one(tmp_path):
+    (tmp_path / "users.csv").write_text("id,25%,75%\na,$5,1\nb,£6,2\nc,$7,3\n", "utf-8")
+    with pytest.raises(InputError, match="column '25%', row 2: '£6' is not a number"):
+        read_table(tmp_path / "users.csv").numbers("25%")
+
+
 @given(st.lists(st.floats(-9e99, 9e99), max_size=20), st.booleans())
 def test_any_float_survives_being_text(values, comma):
     values = [*values, 0.5]
