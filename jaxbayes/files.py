@@ -151,13 +151,17 @@ def check_page(path: PathLike | None) -> None:
 
 
 def check_outputs(
-    inputs: Sequence[PathLike], *others: PathLike | None, table: PathLike | None
+    inputs: Sequence[PathLike | None],
+    *others: PathLike | None,
+    table: PathLike | None = None,
+    page: PathLike | None = None,
 ) -> None:
     """Before any work is done: each output can be written, and overwrites no input."""
     if table and format_suffix(table) in _UNWRITTEN:
         raise InputError(f"Cannot write {table}: tables are written as .csv, .tsv or .parquet.")
-    taken = [file.resolve() for pattern in inputs for file in matching_files(pattern)]
-    for output in filter(None, (table, *others)):
+    taken = [file.resolve() for pattern in filter(None, inputs) for file in matching_files(pattern)]
+    for output in filter(None, (table, page, *others)):
         if (target := writable_path(output)) in taken:
             raise InputError(f"{output} is also an input or another output. Choose another name.")
         taken.append(target)
+    check_page(page)

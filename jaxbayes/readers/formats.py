@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from statistics import multimode
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -91,12 +91,11 @@ def csv_cells(
             parallel=False,  # which cannot pad rows that have quoted line breaks
             # Together, these two take any mixture of line ends. With a guessed one, text is lost.
             strict_mode=False,
-            lineterminator=r"\n",
+            lineterminator=r"\n",  # type: ignore[arg-type]
             comment="",
             quotechar='"',
             escapechar='"',
-            compression=compression_of(path) or "uncompressed",
-            hive_partitioning=False,
+            **_file_options(path),
         )
         # DuckDB cuts a row short at the last column, so a row that gets there is marked too long.
         rows = rows.select(
@@ -142,11 +141,7 @@ def json_tables(path: Path, name: Path, chunk_cells: int | None) -> Iterator[pa.
 
         def read(**options: object) -> DuckDBPyRelation:
             return database.read_json(
-                _literal(path),
-                records="true",
-                compression=compression_of(path) or "uncompressed",
-                hive_partitioning=False,  # or a folder named week=7 would overwrite that column
-                **options,  # type: ignore[arg-type]
+                _literal(path), records="true", **_file_options(path) | options
             )
 
         # Every key is a column, however many there are and however few lines have each.
@@ -176,6 +171,11 @@ def _parsing(problem: str) -> Iterator[DuckDBPyConnection]:
         lines = str(error).split("Possible")[0].split("The search space")[0].splitlines()
         cause = " ".join(line.strip()[:200] for line in lines if line.startswith(_CAUSES))
         raise InputError(f"{problem} {cause}") from None
+
+
+def _file_options(path: Path) -> dict[str, Any]:
+    """Or DuckDB would not know `.GZ`, and a folder named `week=7` would overwrite that column."""
+    return {"compression": compression_of(path) or "uncompressed", "hive_partitioning": False}
 
 
 def _literal(path: Path) -> str:

@@ -102,7 +102,7 @@ class _File:
             for batch in file.iter_batches(rows, columns=columns):
                 self._require_unchanged()
                 batch.validate(full=True)
-                yield Table.of(str(self.path), pa.table(batch), rows_before=before)
+                yield replace(Table.of(str(self.path), pa.table(batch)), rows_before=before)
                 before += len(batch)
 
     def _text(self, cells: int | None) -> Iterator[Table]:
@@ -110,13 +110,8 @@ class _File:
             before, (parts, semicolons) = 0, self._parts(cells)
             for table, skipped in parts:
                 self._require_unchanged()
-                yield Table.of(
-                    str(self.path),
-                    table,
-                    skipped=skipped,
-                    rows_before=before,
-                    semicolons=semicolons,
-                )
+                chunk = Table.of(str(self.path), table)
+                yield replace(chunk, skipped=skipped, rows_before=before, semicolons=semicolons)
                 before += len(table)
 
     def _parts(self, cells: int | None) -> tuple[Iterator[tuple[pa.Table, int]], bool]:

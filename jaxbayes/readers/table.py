@@ -1,5 +1,7 @@
 """A table from any source, with errors that name the file, column and row."""
 
+from __future__ import annotations
+
 import difflib
 import re
 import sys
@@ -7,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,9 @@ import pyarrow.compute as pc
 from jaxbayes.checks import listed
 from jaxbayes.errors import InputError
 from jaxbayes.readers import numbers
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _IN_MEMORY = "the data"
 _SAMPLE_ROWS = 2000
@@ -27,16 +32,16 @@ class Table:
     names: tuple[str, ...]
     load: Callable[[int], pa.ChunkedArray]  # by position, and only when a column is needed
     parts: tuple[tuple[str, int], ...]  # each file, or "the data", and its number of rows
-    index: Any = None  # a pandas index, handed back with results so that they line up
+    index: pd.Index | None = None  # handed back with results so that they line up
     skipped: int = 0  # rows of blank cells that were left out from among the others
     rows_before: int = 0  # in its file, for a chunk
     semicolons: bool = False  # as separators, which they are where the comma is a decimal mark
-    head: "Table | None" = None  # the first chunk, which settles how later ones are read
+    head: Table | None = None  # the first chunk, which settles how later ones are read
     _parsed: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, source: str, table: pa.Table, **fields: Any) -> "Table":
-        return cls(tuple(table.column_names), table.column, ((source, len(table)),), **fields)
+    def of(cls, source: str, table: pa.Table) -> Table:
+        return cls(tuple(table.column_names), table.column, ((source, len(table)),))
 
     def __len__(self) -> int:
         return sum(rows for _, rows in self.parts)
@@ -130,7 +135,7 @@ class Table:
             raise InputError(f"{self.place(name, row)}: {problem}.")
         return values
 
-    def as_written(self, name: str) -> Any:
+    def as_written(self, name: str) -> pd.api.extensions.ExtensionArray:
         """A column for a frame. Whole numbers with blanks among them do not turn into floats."""
         column = self.decoded(name)
         exact = pa.types.is_integer(column.type) and column.null_count > 0
@@ -185,7 +190,7 @@ def from_memory(data: Any, array_names: tuple[Sequence[object], ...]) -> Table:
     return _from_array(data, array_names)
 
 
-def _from_array(data: Any, choices: tuple[Sequence[object], ...]) -> Table:
+def _from_array(data: object, choices: tuple[Sequence[object], ...]) -> Table:
     try:
         array = np.asanyarray(data)
     except ValueError:
@@ -204,7 +209,9 @@ def _from_array(data: Any, choices: tuple[Sequence[object], ...]) -> Table:
     return _from_columns(names, list(array.T))
 
 
-def _from_columns(names: Sequence[object], columns: list[Any], index: Any = None) -> Table:
+def _from_columns(
+    names: Sequence[object], columns: list[Any], index: pd.Index | None = None
+) -> Table:
     lengths = {str(name): len(column) for name, column in zip(names, columns, strict=True)}
     if len(set(lengths.values())) > 1:
         raise InputError(f"The columns differ in length: {lengths}. Give each one value a row.")

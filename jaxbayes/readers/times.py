@@ -3,7 +3,6 @@
 import re
 import warnings
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -135,7 +134,7 @@ class TimeReader:
         return str(column.drop_null()[:1].to_pylist()).count(".") > 1
 
 
-def as_time(option: str, given: Any) -> int | None:
+def as_time(option: str, given: object) -> int | None:
     if given is None:
         return None
     if re.fullmatch(r"(19|20)\d\d(-\d\d)?", str(given)) and isinstance(given, str):
@@ -154,7 +153,7 @@ def as_text(time: int) -> str:
     return str(pd.Timestamp(time, unit="us")).removesuffix(" 00:00:00")
 
 
-def _likely_formats(labels: Any) -> list[str]:
+def _likely_formats(labels: pd.Series) -> list[str]:
     some = labels[:: 1 + len(labels) // 20]
     with warnings.catch_warnings(action="ignore"):
         guesses = [
@@ -173,7 +172,7 @@ def _likely_formats(labels: Any) -> list[str]:
     return [format for format, count in misses.items() if count == min(misses.values())]
 
 
-def _parsed(labels: Any, format: str) -> pa.Array:
+def _parsed(labels: pd.Series, format: str) -> pa.Array:
     labels = labels.mask(labels.isin(["now", "today"]))  # which pandas takes from the clock
     try:
         times = pd.to_datetime(labels, format=format, errors="coerce", utc=True)

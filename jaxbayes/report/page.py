@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jaxbayes.files import PathLike, check_page, replacing
 
 if TYPE_CHECKING:
+    from jinja2 import Environment
+
     from jaxbayes.canvas import Panel
 
 
@@ -69,7 +71,7 @@ def write_page(path: PathLike, title: str, sections: Sections) -> None:
 
 def fragment(sections: Sections) -> str:
     """For a notebook. Its styles reach nothing outside it."""
-    return str(_templates().get_template("sections.html").render(sections=sections))
+    return _templates().get_template("sections.html").render(sections=sections)
 
 
 def _svg(panel: Panel) -> str:
@@ -82,7 +84,7 @@ def _svg(panel: Panel) -> str:
 
 
 @cache
-def _templates() -> Any:
+def _templates() -> Environment:
     import jinja2
 
     environment = jinja2.Environment(
