@@ -9,7 +9,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from statistics import multimode
@@ -138,14 +138,13 @@ def _split_at_spaces(lines: pa.ChunkedArray, width: int) -> pa.Table:
 def json_tables(path: Path, name: Path, chunk_cells: int | None) -> Iterator[pa.Table]:
     """Of JSON Lines, or an array of objects. Numbers keep their type, and all else is text."""
     with _parsing(f"Cannot read {name} as JSON Lines. Give one object on each line.") as database:
-
-        def read(**options: object) -> DuckDBPyRelation:
-            return database.read_json(
-                _literal(path), records="true", **_file_options(path) | options
-            )
-
-        # Every key is a column, however many there are and however few lines have each.
-        found = read(sample_size=-1, map_inference_threshold=-1, field_appearance_threshold=0.0)
+        read = partial(database.read_json, _literal(path), records="true", **_file_options(path))
+        # Every key is a column, however few lines have it, up to as many as a table may have.
+        found = read(
+            sample_size=-1,
+            map_inference_threshold=_MOST_COLUMNS,
+            field_appearance_threshold=1 / _MOST_COLUMNS,
+        )
         kinds = {
             column: str(kind) if str(kind) in _JSON_NUMBERS else "VARCHAR"
             for column, kind in zip(found.columns, found.types, strict=True)

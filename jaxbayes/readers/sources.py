@@ -119,7 +119,7 @@ class _File:
         path, name = self._plain[0], self.path
         if (kind := format_suffix(path)) in WORKBOOK_SUFFIXES:
             return tables_in(name, iter([workbook_cells(path, name)])), False
-        if kind in JSON_SUFFIXES:
+        if kind in JSON_SUFFIXES and self._plain[1]:  # an empty file is said to be so below
             return ((table, 0) for table in json_tables(path, name, cells)), False
         separator = separator_of(path, name)
         return tables_in(name, csv_cells(path, name, separator, cells)), separator.mark == ";"

@@ -116,6 +116,14 @@ def test_every_key_of_json_lines_is_a_column(keys, on_a_line, tmp_path):
     np.testing.assert_array_equal(np.transpose([table.numbers(n) for n in expected]), expected)
 
 
+def test_ids_in_place_of_keys_are_refused(tmp_path):
+    (path := tmp_path / "users.jsonl").write_text(
+        "".join(f'{{"u{i}": 1}}\n' for i in range(20_000))
+    )
+    with pytest.raises(InputError, match="one object on each line"):
+        read_table(path)
+
+
 @pytest.mark.parametrize("cell", ["F5", "F12", "Z500", "Z1000000", "XFD2000", "XFD1048576"])
 @pytest.mark.parametrize("sheet", ["About", "Users"])
 def test_a_stray_cell_changes_nothing(cell, sheet, tmp_path):
