@@ -1,7 +1,9 @@
+import inspect
 import io
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -12,9 +14,14 @@ from tests.engagement.populations import population
 from tests.engagement.test_events import make_log
 
 
+@pytest.fixture(scope="module")
+def users_as_text(grouped):
+    return grouped[0].to_csv(index=False)
+
+
 @pytest.fixture(autouse=True)
-def users(grouped, command):
-    grouped[0].to_csv("users.csv", index=False)
+def users(grouped, users_as_text, command):
+    Path("users.csv").write_text(users_as_text)
     return grouped[0]
 
 
@@ -35,6 +42,48 @@ def test_fit_score_and_compare_agree_with_python(command, grouped, users):
     assert row["difference"] == pytest.approx(-grouped[2].compare()["difference"][0])
 
 
+def arguments_of(function, line, command):
+    """What a command gives the Python function that it mirrors, where that is not the default."""
+    parameters = {}
+    for each in jb.engagement.fit, getattr(jb.engagement, function):
+        parameters |= inspect.signature(each).parameters
+    with mock.patch.object(jb.engagement, function, side_effect=jb.InputError("seen")) as spy:
+        assert command(f"engagement {line}", status=2).err == "error: seen\n"
+    given = spy.call_args.kwargs.items()
+    return {name: x for name, x in given if (x or None) != (parameters[name].default or None)}
+
+
+def test_options_have_the_defaults_of_python(command):
+    assert arguments_of("fit", "fit users.csv", command) == {}
+    named = arguments_of("fit_events", "events users.csv --user u --time t", command)
+    assert named == {"user": "u", "time": "t"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ('--columns a,"b,c" --covariates d', {"columns": ["a", "b,c"], "covariates": ["d"]}),
+        ("--errors x=e --errors y=0.2", {"errors": {"x": "e", "y": 0.2}}),
+        ("--error-corr x:y=r --noise y,z", {"error_corr": {("x", "y"): "r"}, "noise": ["y", "z"]}),
+        ("--noise [[1,0],[0,2]] --outliers", {"noise": [[1, 0], [0, 2]], "outliers": True}),
+        ("--upper-limits y=faint", {"upper_limits": {"y": "faint"}}),
+        ("--lower-limits y=3 --noise equal", {"lower_limits": {"y": 3}, "noise": "equal"}),
+        ("--shared-noise a,b --shared-noise c,d", {"shared_noise": [["a", "b"], ["c", "d"]]}),
+        ('--priors {"slope":"flat"} --seed 3', {"priors": {"slope": "flat"}, "seed": 3}),
+        ("--memory 0.5 --checkpoint run", {"memory": 0.5, "checkpoint": Path("run")}),
+    ],
+)
+def test_options_become_arguments(command, options, expected):
+    assert arguments_of("fit", f"fit users.csv {options}", command) == expected
+
+
+def test_a_log_takes_the_options_of_the_model_too(command):
+    line = "events users.csv --user u --time t --sums a,b*c --window 7 --anchor events --draws 50"
+    expected = {"user": "u", "time": "t", "sums": ["a", "b*c"], "window": 7, "anchor": "events"}
+    assert arguments_of("fit_events", line, command) == expected | {"draws": 50}
+
+
+@pytest.mark.thorough
 def test_noise_options_reach_the_model(command):
     line = "engagement fit users.csv --columns spend,logins --errors spend=0.5 --errors logins=0.3"
     result = json.loads(command(f"{line} --error-corr spend:logins=0 --noise logins --json").out)
@@ -102,28 +151,29 @@ def test_a_fit_from_python_scores_a_file(command, users):
     )
 
 
-def test_variants_and_what_a_saved_fit_can_say(command):
-    made = population("limits shared covariates", 1200)
-    made.users.to_csv("users.csv", index=False)
-    variant = (
-        "--upper-limits d=faint --lower-limits d=3 --shared-noise b,c --covariates tenure,plan"
-    )
-    found = json.loads(command(f"engagement fit users.csv {variant} --save u.fit --json").out)
+@pytest.mark.thorough
+def test_variants(command):
+    population("limits shared covariates", 1200).users.to_csv("users.csv", index=False)
+    line = "engagement fit users.csv --upper-limits d=faint --lower-limits d=3 --shared-noise b,c"
+    found = json.loads(command(f"{line} --covariates tenure,plan --json").out)
     assert {"effect[plan=paid]", "noise_corr[b:c]"} <= found["parameters"].keys()
+    assert "cannot be combined" in command(f"{line} --curve piecewise", 2).err
+
+
+def test_what_a_saved_fit_can_say(command, users):
+    line = "engagement fit users.csv --id user --group group --save u.fit --json"
+    found = json.loads(command(line).out)
     assert found["check"] == json.loads(command("engagement check u.fit --json").out)
     assert "Residual correlations" in command("engagement check u.fit users.csv").out
-    fit = jb.load("u.fit")
+    fit, some = jb.load("u.fit"), users[:50]
+    some.to_csv("some.csv", index=False)
     for line, expected in (
-        ("predict u.fit users.csv --column a", fit.predict(made.users, "a")),
-        ("explain u.fit users.csv", fit.explain(made.users)),
+        ("predict u.fit some.csv --column spend", fit.predict(some, "spend")),
+        ("explain u.fit some.csv", fit.explain(some)),
         ("curve u.fit --theta -1:1:1", fit.curve([-1, 0, 1])),
     ):
-        printed = pd.read_csv(io.StringIO(command(f"engagement {line}").out))
+        printed = pd.read_csv(io.StringIO(command(f"engagement {line}").out), dtype={"user": str})
         pd.testing.assert_frame_equal(printed, expected, check_dtype=False)
-    assert (
-        "cannot be combined"
-        in command(f"engagement fit users.csv {variant} --curve piecewise", 2).err
-    )
 
 
 def test_events(command):
@@ -137,8 +187,6 @@ def test_events(command):
     assert scores.startswith("user,score,sd,low,high,percentile\n00000,")
     assert command("engagement score e.fit log.csv").out == scores
     assert command("engagement score e.fit log.csv --end 2024-05-01").out != scores
-    anchored = command(f"engagement events log.csv {options} --anchor events --draws 50 --json")
-    assert json.loads(anchored.out)["anchor"] == "events"
 
 
 def test_sweep(command):
@@ -149,9 +197,9 @@ def test_sweep(command):
     assert [row["bias"] for row in rows] == expected["bias"].tolist()
 
 
-def test_reports(command):
-    jb.engagement.simulate(mu={"a": 0, "<script>": 0.3}).to_csv("users.csv", index=False)
-    command("engagement fit users.csv --group group --save u.fit --report first.html --row 3")
+def test_reports(command, users):
+    users.replace("treatment", "<script>").to_csv("users.csv", index=False)
+    command("engagement fit users.csv --id user --group group --save u.fit --report first.html --row 3")
     command("engagement report u.fit second.html --data users.csv --row 3")
     for page in map(Path, ("first.html", "second.html")):
         assert "Row 3" in page.read_text()

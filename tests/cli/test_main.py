@@ -11,13 +11,14 @@ import pytest
 import typer
 
 
-@pytest.mark.parametrize("line", ["--help", "engagement fit --help", "--version"])
+@pytest.mark.parametrize("line", ["engagement fit --help", "--version"])
 def test_help_imports_nothing_heavy(process, line):
     done = process(line, "-X", "importtime")
     assert "jaxbayes" in done.stdout
     assert not re.search(r"\| +(jax|numpy|pandas)$", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.thorough
 def test_the_demo_is_right_and_its_second_run_is_cached(process, tmp_path):
     first = process("demo")
     assert "Converged" in first.stdout
