@@ -1,8 +1,6 @@
 """`jaxbayes demo`"""
 
-from typing import Any
-
-from jaxbayes.cli.engagement_output import fit_as_json, fit_as_text
+from jaxbayes.cli.engagement import fit_as_json, fit_as_text
 from jaxbayes.cli.options import AsJson, Seed
 from jaxbayes.cli.playlist_json import as_numbers, decision_as_json
 from jaxbayes.cli.printing import as_text, print_json, records
@@ -23,7 +21,7 @@ def demo(seed: Seed = 0, as_json: AsJson = False) -> None:
         print("ENGAGEMENT", *engagement_text, "PLAYLIST", *playlist_text, sep="\n\n")
 
 
-def _engagement(seed: int) -> tuple[list[str], dict[str, Any]]:
+def _engagement(seed: int) -> tuple[list[str], dict[str, object]]:
     from jaxbayes import engagement
 
     users = engagement.simulate(
@@ -53,7 +51,7 @@ def _engagement(seed: int) -> tuple[list[str], dict[str, Any]]:
     return text, fit_as_json(fit, 0.95) | {"scores": records(scores[:5]), "coverage": coverage}
 
 
-def _playlist(seed: int) -> tuple[list[str], dict[str, Any]]:
+def _playlist(seed: int) -> tuple[list[str], dict[str, object]]:
     from jaxbayes import playlist
 
     heard = playlist.heard_so_far(_SONGS, _LOG, seed=seed)

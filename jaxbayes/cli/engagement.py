@@ -1,28 +1,216 @@
-"""`jaxbayes engagement`, and its commands that use a saved fit."""
+"""`jaxbayes engagement ...`. Each command imports what it needs, so that --help is instant."""
 
 import sys
 import warnings
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument
 
-from jaxbayes.cli import engagement_events, engagement_fit
-from jaxbayes.cli.engagement_output import Row, check_as_json, comparison_as_text
-from jaxbayes.cli.options import AsJson, Data, Device, Level, Scores, Seed, numbers, text_option
-from jaxbayes.cli.printing import leave_output_to_first_process, print_json, records, show_rows
+from jaxbayes.checks import interval_level
+from jaxbayes.cli.options import (
+    AsJson,
+    Device,
+    Level,
+    Seed,
+    Shown,
+    number_lists,
+    numbers,
+    option,
+    parse_json,
+    split_list,
+    split_pairs,
+    with_groups,
+)
+from jaxbayes.cli.printing import (
+    as_text,
+    leave_output_to_first_process,
+    print_json,
+    records,
+    show_rows,
+)
+from jaxbayes.digits import to_precision
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.files import check_outputs
 
 if TYPE_CHECKING:
-    from jaxbayes.engagement import Fit
+    import pandas as pd
+
+    from jaxbayes.engagement import Check, Fit
+    from jaxbayes.readers.sources import Source
 
 app = typer.Typer(help="Score users and compare groups.", no_args_is_help=True)
-app.command()(engagement_fit.fit)
-app.command()(engagement_events.events)
 
-Saved = Annotated[str, typer.Argument(metavar="FIT", help="A file written by fit --save.")]
-Output = Annotated[Path | None, typer.Option(help="Write to this .csv or .parquet.")]
+Data = Annotated[str, Argument(metavar="FILE", help="A table, or a glob of them.")]
+Saved = Annotated[str, Argument(metavar="FIT", help="A file written by fit --save.")]
+Group = Annotated[str | None, option("Labels of the groups to compare.")]
+Scores = Annotated[Path | None, option("Write the scores to this .csv or .parquet.", "FILE")]
+Output = Annotated[Path | None, option("Write to this .csv or .parquet.", "FILE")]
+Row = Annotated[int | None, option("A row for the report to show.", "N")]
+Pairs = list[str] | None
+
+
+@dataclass
+class TableOptions:
+    """The options of `engagement.fit` that an event log does not take."""
+
+    columns: Annotated[str | None, option("The signals. Default: all numbers.", "A,B,C")] = None
+    id: Annotated[str | None, option("Written beside the scores.")] = None
+    group: Group = None
+    outcome: Annotated[str | None, option("Never used as a signal.")] = None
+    errors: Annotated[Pairs, option("Known sds.", "x=x_err,y=0.2")] = None
+    error_corr: Annotated[Pairs, option("Their correlations.", "x:y=corxy")] = None
+    upper_limits: Annotated[Pairs, option("A flag, or the limit.", "y=is_limit")] = None
+    lower_limits: Annotated[Pairs, option("Likewise.", "y=100")] = None
+    covariates: Annotated[str | None, option("Shift the expected engagement.", "A,B")] = None
+    priors: Annotated[str | None, option('Like {"slope": "normal(0, 2)"}.', "JSON")] = None
+    sampler: Annotated[str, option("auto or nuts.", "KIND")] = "auto"
+    memory: Annotated[float | None, option("For rows. Default: half of what is free.", "GIB")] = (
+        None
+    )
+    checkpoint: Annotated[Path | None, option("Resume from this file if killed.", "FILE")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        correlations = split_pairs("--error-corr", self.error_corr, "x:y=corxy") or {}
+        example = '{"slope": "normal(0, 2)"}'
+        return vars(self) | {
+            "columns": None if self.columns is None else split_list(self.columns),
+            "errors": split_pairs("--errors", self.errors, "x=x_err,y=0.2"),
+            "error_corr": {tuple(pair.split(":")): value for pair, value in correlations.items()},
+            "upper_limits": split_pairs("--upper-limits", self.upper_limits, "y=is_limit"),
+            "lower_limits": split_pairs("--lower-limits", self.lower_limits, "y=100"),
+            "covariates": split_list(self.covariates or ""),
+            "priors": self.priors and parse_json("--priors", self.priors, example),
+        }
+
+
+@dataclass
+class EventOptions:
+    """The options of `engagement.fit_events` that turn a log into a table of users."""
+
+    user: Annotated[str, option("The user's id.")]
+    time: Annotated[str, option("When the event happened.")]
+    session: Annotated[str | None, option("Ties events together. Default: the day.")] = None
+    sums: Annotated[str, option("Added up for each user.", "A,B*C")] = ""
+    distinct: Annotated[str, option("Their different values are counted.", "A,B")] = ""
+    start: Annotated[str | None, option("Events count from here.", "TIME")] = None
+    end: Annotated[str | None, option("Up to, and not including, here.", "TIME")] = None
+    group: Group = None
+    cohort: Annotated[str | None, option("Group by first week or month.", "PERIOD")] = None
+    window: Annotated[float | None, option("From each user's first event.", "DAYS")] = None
+    trend: Annotated[str | None, option("Compare each week or month.", "PERIOD")] = None
+    time_format: Annotated[str | None, option("Like %d/%m/%Y.", "FORMAT")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return vars(self) | {"sums": split_list(self.sums), "distinct": split_list(self.distinct)}
+
+
+@dataclass
+class ModelOptions:
+    """The model and its sampling, for a table and for an event log."""
+
+    anchor: Annotated[str | None, option("Gives engagement its units and direction.")] = None
+    noise: Annotated[
+        str, option("auto, diagonal, equal, none, columns with scatter, or a JSON matrix.", "KIND")
+    ] = "auto"
+    transform: Annotated[str, option("auto, none, rank or log1p.", "KIND")] = "auto"
+    curve: Annotated[str, option("line or piecewise.", "KIND")] = "line"
+    knots: Annotated[int | None, option("Of a piecewise curve. Default: 5.", "N")] = None
+    outliers: Annotated[bool, typer.Option("--outliers", help="Allow for wild rows.")] = False
+    components: Annotated[int, option("Normals that make up the population.", "N")] = 1
+    shared_noise: Annotated[list[str] | None, option("One block; may be repeated.", "A,B")] = None
+    chains: Annotated[int, option("Independent runs of the sampler.", "N")] = 4
+    draws: Annotated[int, option("For each chain.", "N")] = 1000
+    seed: Seed = 0
+    device: Device = "auto"
+
+    def arguments(self) -> dict[str, Any]:
+        if self.noise.lstrip().startswith("["):
+            noise = parse_json("--noise", self.noise, "[[0.04, 0], [0, 0.25]]")
+        else:
+            names = split_list(self.noise)
+            noise = names[0] if len(names) == 1 else names
+        blocks = [split_list(block) for block in self.shared_noise or ()]
+        return vars(self) | {"noise": noise, "shared_noise": blocks}
+
+
+@dataclass
+class FitOutputs(Shown):
+    scores: Scores = None
+    save: Annotated[Path | None, option("Write the fit to this file.", "FILE")] = None
+    level: Level = 0.95
+
+    def check_fit(self, data: str, checkpoint: Path | None = None) -> None:
+        check_outputs([data], self.save, checkpoint, table=self.scores, page=self.report)
+        interval_level(self.level)
+
+    def show(self, result: "Fit", source: "Source", device: str, row: int | None = None) -> None:
+        leave_output_to_first_process()
+        # Half a run is shown, but must not take the place of a finished one's files.
+        interrupted, level = result.diagnostics.interrupted, self.level
+        if self.save and not interrupted:
+            result.save(self.save)
+            print(f"Saved the fit to {self.save}.", file=sys.stderr)
+        if self.scores and not interrupted:
+            count = result.write_scores(source, self.scores, level=level, device=device)
+            print(f"Wrote {count:,} scores to {self.scores}.", file=sys.stderr)
+        if self.report and not interrupted:
+            result.report(self.report, None if row is None else source, row=row, level=level)
+            print(f"Wrote the report to {self.report}.", file=sys.stderr)
+        if self.as_json:
+            print_json(fit_as_json(result, level))
+        else:
+            print(fit_as_text(result, level))
+        if interrupted:
+            print("Interrupted: no file was written.", file=sys.stderr)
+            raise typer.Exit(130)
+
+
+@dataclass
+class Planning:
+    """The settings of a sweep, each a list or a range."""
+
+    users: Annotated[str, option("In both groups together.", "N[,N...]")]
+    difference: Annotated[str, option("In population sds.", "D[,D...]")]
+    noise: Annotated[str, option("A factor on the noise.", "F[,F...]")] = "1"
+    slope: Annotated[str | None, option("Instead of a fit.", "1,0.8,0.5")] = None
+    noise_sd: Annotated[str | None, option("One, or one for each slope.", "SD")] = None
+
+
+@app.command()
+@with_groups
+def fit(
+    data: Data, table: TableOptions, model: ModelOptions, outputs: FitOutputs, row: Row = None
+) -> None:
+    """Fit a table with one row for each user."""
+    outputs.check_fit(data, table.checkpoint)
+    arguments = table.arguments() | model.arguments()
+    from jaxbayes import engagement
+    from jaxbayes.engine import cluster
+    from jaxbayes.readers.sources import open_source
+
+    source = open_source(data, share=(cluster.rank(), cluster.size()))
+    outputs.show(engagement.fit(source, **arguments), source, model.device, row)
+
+
+@app.command()
+@with_groups
+def events(
+    log: Annotated[str, Argument(metavar="FILE", help="One row for each event; or a glob.")],
+    totals: EventOptions,
+    model: ModelOptions,
+    outputs: FitOutputs,
+) -> None:
+    """Fit a log with one row for each event."""
+    outputs.check_fit(log)
+    arguments = totals.arguments() | model.arguments()
+    from jaxbayes import engagement
+    from jaxbayes.readers.sources import open_source
+
+    source = open_source(log)
+    outputs.show(engagement.fit_events(source, **arguments), source, model.device)
 
 
 @app.command()
@@ -31,7 +219,7 @@ def score(
     data: Data,
     scores: Scores = None,
     level: Level = 0.95,
-    end: Annotated[str | None, text_option("For an event log: of the window.", "TIME")] = None,
+    end: Annotated[str | None, option("For an event log: of the window.", "TIME")] = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +245,7 @@ def score(
 @app.command()
 def compare(
     saved: Saved,
-    baseline: Annotated[str | None, text_option("Default: the first group.", "GROUP")] = None,
+    baseline: Annotated[str | None, option("Default: the first group.", "GROUP")] = None,
     level: Level = 0.95,
     as_json: AsJson = False,
 ) -> None:
@@ -73,7 +261,7 @@ def compare(
 def check(
     saved: Saved,
     data: Annotated[
-        str | None, typer.Argument(metavar="[FILE]", help="Default: the rows fitted.")
+        str | None, Argument(metavar="[FILE]", help="Default: the rows fitted.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -88,13 +276,13 @@ def check(
 @app.command()
 def report(
     saved: Saved,
-    page: Annotated[Path, typer.Argument(metavar="PAGE", help="The .html file to write.")],
-    data: Annotated[str | None, text_option("Users to show.", "FILE")] = None,
+    page: Annotated[Path, Argument(metavar="PAGE", help="The .html file to write.")],
+    data: Annotated[str | None, option("Users to show.", "FILE")] = None,
     row: Row = None,
     level: Level = 0.95,
 ) -> None:
     """Write a page about a saved fit."""
-    check_outputs([saved, *filter(None, [data])], page, table=None)
+    check_outputs([saved, data], page=page)
     _load(saved).report(page, data, row=row, level=level)
     print(f"Wrote the report to {page}.", file=sys.stderr)
 
@@ -103,7 +291,7 @@ def report(
 def predict(
     saved: Saved,
     data: Data,
-    column: Annotated[str, text_option("The one to predict.")],
+    column: Annotated[str, option("The one to predict.")],
     output: Output = None,
     level: Level = 0.95,
     as_json: AsJson = False,
@@ -123,7 +311,7 @@ def explain(saved: Saved, data: Data, output: Output = None, as_json: AsJson = F
 @app.command()
 def curve(
     saved: Saved,
-    theta: Annotated[str, text_option("Scores, as a list or a range.", "-3:3:0.5")] = "-3:3:0.5",
+    theta: Annotated[str, option("Scores, as a list or a range.", "-3:3:0.5")] = "-3:3:0.5",
     output: Output = None,
     level: Level = 0.95,
     as_json: AsJson = False,
@@ -134,32 +322,20 @@ def curve(
 
 
 @app.command()
+@with_groups
 def sweep(
-    users: Annotated[str, text_option("In both groups together.", "N[,N...]")],
-    difference: Annotated[str, text_option("In population sds.", "D[,D...]")],
-    saved: Annotated[str | None, typer.Argument(metavar="[FIT]", help="Gives the line.")] = None,
-    noise: Annotated[str, text_option("A factor on the noise.", "F[,F...]")] = "1",
-    slope: Annotated[str | None, text_option("Instead of a fit.", "1,0.8,0.5")] = None,
-    noise_sd: Annotated[str | None, text_option("One, or one for each slope.", "SD")] = None,
-    fits: Annotated[int, typer.Option(help="For each setting.")] = 200,
-    power: Annotated[float, typer.Option(help="What users_needed aims at.")] = 0.8,
+    settings: Planning,
+    saved: Annotated[str | None, Argument(metavar="[FIT]", help="Gives the line.")] = None,
+    fits: Annotated[int, option("For each setting.", "N")] = 200,
+    power: Annotated[float, option("What users_needed aims at.", "CHANCE")] = 0.8,
     output: Output = None,
     level: Level = 0.95,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Simulate and fit two groups many times, for bias, coverage and power."""
-    check_outputs([saved] if saved else [], table=output)
-    texts = {
-        "users": users,
-        "difference": difference,
-        "noise": noise,
-        "slope": slope,
-        "noise_sd": noise_sd,
-    }
-    grid: Any = {
-        n: numbers(f"--{n.replace('_', '-')}", t) for n, t in texts.items() if t is not None
-    }
+    check_outputs([saved], table=output)
+    grid = number_lists(settings)
     from jaxbayes import engagement
 
     fit = _load(saved) if saved else None
@@ -174,3 +350,51 @@ def _load(path: str) -> "Fit":
     if not result.diagnostics.ok:
         warnings.warn(result.diagnostics.verdict, ConvergenceWarning, stacklevel=1)
     return result
+
+
+def fit_as_text(fit: "Fit", level: float) -> str:
+    parts = [repr(fit.summary(level=level))]
+    if fit.groups:
+        parts.append(comparison_as_text(fit.compare(level=level), level))
+    return "\n\n".join(parts)
+
+
+def fit_as_json(fit: "Fit", level: float) -> dict[str, object]:
+    return {
+        "users": fit.users,
+        "columns": fit.columns,
+        "anchor": fit.anchor,
+        "groups": fit.groups,
+        "transforms": fit.transforms,
+        "set_aside": fit.set_aside,
+        "notes": [*fit.notes, *fit.posterior.notes],
+        "sampler": fit.posterior.sampler,
+        "diagnostics": {"ok": fit.diagnostics.ok, "verdict": fit.diagnostics.verdict}
+        | asdict(fit.diagnostics),
+        "check": check_as_json(fit.check()),
+        "parameters": fit.summary(level=level).to_dict("index"),
+        "comparison": records(fit.compare(level=level)) if fit.groups else [],
+    }
+
+
+def check_as_json(check: "Check") -> dict[str, object]:
+    facts = ("ok", "verdict", "misfit", "chi_square", "degrees_of_freedom", "p_value")
+    return {name: getattr(check, name) for name in facts} | {
+        "columns": check.columns.to_dict("index"),
+        "residual_correlations": check.residual_correlations.to_dict("index"),
+        "groups": records(check.groups.reset_index()),
+    }
+
+
+def comparison_as_text(comparison: "pd.DataFrame", level: float) -> str:
+    table = comparison.iloc[:, :6].copy()
+    spreads = (table["high"] - table["low"]) / 4
+    for name in ("difference", "low", "high"):
+        table[name] = list(map(to_precision, table[name], spreads))
+    own = comparison.iloc[:, 6:].map(lambda value: f"{value:+.4g}")
+    own.columns = own.columns.str.removesuffix("_difference")
+    own.insert(0, "group", table["group"], allow_duplicates=True)
+    return (
+        f"Difference in engagement, in population sds, with a {100 * level:g}% interval:\n"
+        f"{as_text(table)}\n\nDifference in each column's mean, in its own units:\n{as_text(own)}"
+    )

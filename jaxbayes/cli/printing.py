@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,11 +18,13 @@ def leave_output_to_first_process() -> None:
         raise SystemExit(0)
 
 
-def print_json(result: Any) -> None:
+def print_json(result: object) -> None:
     print(json.dumps(_plain(result), indent=2, default=str, allow_nan=False))
 
 
-def write_rows(frames: Any, path: Path, what: str = "rows") -> None:
+def write_rows(
+    frames: "pd.DataFrame | Iterable[pd.DataFrame]", path: Path, what: str = "rows"
+) -> None:
     from jaxbayes.report.tables import write_table
 
     print(f"Wrote {write_table(frames, path):,} {what} to {path}.", file=sys.stderr)
@@ -43,7 +45,7 @@ def show_rows(
         print_csv(frames)
 
 
-def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
+def records(frame: "pd.DataFrame") -> list[dict[str, object]]:
     return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
@@ -51,7 +53,7 @@ def as_text(frame: "pd.DataFrame") -> str:
     return str(frame.to_string(index=False, float_format=lambda value: f"{value:.3f}"))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

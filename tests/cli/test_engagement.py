@@ -199,7 +199,9 @@ def test_sweep(command):
 
 def test_reports(command, users):
     users.replace("treatment", "<script>").to_csv("users.csv", index=False)
-    command("engagement fit users.csv --id user --group group --save u.fit --report first.html --row 3")
+    command(
+        "engagement fit users.csv --id user --group group --save u.fit --report first.html --row 3"
+    )
     command("engagement report u.fit second.html --data users.csv --row 3")
     for page in map(Path, ("first.html", "second.html")):
         assert "Row 3" in page.read_text()

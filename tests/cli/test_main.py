@@ -18,20 +18,25 @@ def test_help_imports_nothing_heavy(process, line):
     assert not re.search(r"\| +(jax|numpy|pandas)$", done.stderr, re.MULTILINE)
 
 
+def test_the_demo_is_right(command):
+    printed = json.loads(command("demo --json").out)
+    assert printed["playlist"]["clean_run"]["error_rate"]["mean"] > 0.9
+    result = printed["engagement"]
+    assert result["comparison"][0]["low"] < 0.1 < result["comparison"][0]["high"]
+    assert result["coverage"] == pytest.approx(0.95, abs=0.004)
+
+
 @pytest.mark.thorough
-def test_the_demo_is_right_and_its_second_run_is_cached(process, tmp_path):
+def test_the_demo_s_second_run_is_cached(process, tmp_path):
     first = process("demo")
     assert "Converged" in first.stdout
     (cache,) = tmp_path.rglob("compiled")
     programs = sorted(cache.iterdir())
     assert programs
     assert cache.parent.stat().st_mode & 0o777 == 0o700
-    second = process("demo --json")
+    second = process("demo")
+    assert second.stdout == first.stdout
     assert (first.stderr, second.stderr, sorted(cache.iterdir())) == ("", "", programs)
-    assert json.loads(second.stdout)["playlist"]["clean_run"]["error_rate"]["mean"] > 0.9
-    result = json.loads(second.stdout)["engagement"]
-    assert result["comparison"][0]["low"] < 0.1 < result["comparison"][0]["high"]
-    assert result["coverage"] == pytest.approx(0.95, abs=0.004)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
