@@ -45,7 +45,7 @@ def _numpyro() -> list[dict[str, Any]]:
     import jax
     from numpyro.infer import MCMC, NUTS
 
-    from jaxbayes.engine.results.convergence import measure
+    from jaxbayes.engine.diagnostics import measure
 
     @jax.jit
     def chain(key: Any, init: Any, groups: Any) -> Any:

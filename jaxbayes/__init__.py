@@ -11,16 +11,18 @@ from jaxbayes.errors import ConvergenceWarning, InputError
 if TYPE_CHECKING:
     from jaxbayes import engagement, playlist
     from jaxbayes.engagement.result import load
+    from jaxbayes.engine.api import sample, sample_rows
     from jaxbayes.engine.cluster import join_cluster
-    from jaxbayes.engine.many.fitting import sample_many
-    from jaxbayes.engine.results.posterior import Posterior
-    from jaxbayes.engine.sampling import sample, sample_rows
-    from jaxbayes.engine.simulation.batches import monte_carlo
+    from jaxbayes.engine.many import sample_many
+    from jaxbayes.engine.model import Model
+    from jaxbayes.engine.monte_carlo import monte_carlo
+    from jaxbayes.engine.posterior import Posterior
 
 __version__ = "0.3.0"
 __all__ = [
     "ConvergenceWarning",
     "InputError",
+    "Model",
     "Posterior",
     "engagement",
     "join_cluster",
@@ -33,13 +35,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Posterior": "engine.results.posterior",
+    "Model": "engine.model",
+    "Posterior": "engine.posterior",
     "join_cluster": "engine.cluster",
     "load": "engagement.result",
-    "monte_carlo": "engine.simulation.batches",
-    "sample": "engine.sampling",
-    "sample_many": "engine.many.fitting",
-    "sample_rows": "engine.sampling",
+    "monte_carlo": "engine.monte_carlo",
+    "sample": "engine.api",
+    "sample_many": "engine.many",
+    "sample_rows": "engine.api",
 }
 
 

@@ -20,6 +20,8 @@ def whole_number(name: str, value: object, *, least: int, most: int | None = Non
 
 
 def seed_number(seed: object) -> int:
+    if "key" in str(getattr(seed, "dtype", "")) or getattr(seed, "shape", None) == (2,):
+        raise InputError("seed is a JAX key. Give a whole number, such as seed=0.")
     return whole_number("seed", seed, least=0)
 
 

@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 import jaxbayes as jb
-from jaxbayes.engine import progress, run
-from jaxbayes.engine.tall import rows, supply
+from jaxbayes.engine import api, blocks, progress, rows
 from tests.engine.regression import in_chunks, make_rows, sample
 
 ROWS = make_rows(20_000)
@@ -28,9 +27,9 @@ def everything(process, folder):
         jb.engagement.fit(folder / "bad*.csv")
     except jb.InputError as error:
         results["error"] = str(error)
-    run._LARGE_WORK = 0
+    api._LARGE_WORK = 0
     results["same rows"] = sample(ROWS)["beta"]
-    rows.ALWAYS_HELD_BYTES = supply.ALWAYS_HELD_BYTES = supply._PIECE_BYTES = 2**17
+    rows.ALWAYS_HELD_BYTES = blocks.ALWAYS_HELD_BYTES = blocks._PIECE_BYTES = 2**17
     results["streamed"] = sample(in_chunks(own, 3000), draws=300)["beta"]
     (folder / f"results{process}").write_bytes(pickle.dumps(results))
 

@@ -62,14 +62,14 @@ def grouped():
 def small_memory(monkeypatch):
     """Files of any size are read in chunks of 2,000 rows, and the engine holds few rows."""
     from jaxbayes.engagement.preparing import survey
-    from jaxbayes.engine.tall import rows, supply
+    from jaxbayes.engine import blocks, rows
     from jaxbayes.readers import sources
 
     monkeypatch.setattr(sources, "_MOST_CELLS_HELD", 0)
     monkeypatch.setattr(sources, "_CHUNK_CELLS", 8000)
     monkeypatch.setattr(survey, "_SAMPLE_CELLS", 12_000)
-    monkeypatch.setattr(supply, "_PIECE_BYTES", 2**18)
-    for module in (rows, supply):
+    monkeypatch.setattr(blocks, "_PIECE_BYTES", 2**18)
+    for module in (rows, blocks):
         monkeypatch.setattr(module, "ALWAYS_HELD_BYTES", 2**16)
 
 

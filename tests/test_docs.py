@@ -164,7 +164,7 @@ def undocumented(name, thing, text):
 @pytest.mark.thorough
 @pytest.mark.parametrize("family", ["", "engagement", "playlist"])
 def test_the_reference_has_every_name_option_and_attribute(family):
-    from jaxbayes.engine.results.diagnostics import Diagnostics
+    from jaxbayes.engine.diagnostics import Diagnostics
 
     module = getattr(jb, family) if family else jb
     public = {name: getattr(module, name) for name in module.__all__}

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxbayes as jb
-from jaxbayes.engine.journal import open_journal
+from jaxbayes.engine.checkpoint import open_checkpoint
 from jaxbayes.readers.sources import read_table
 from tests.damage import zipped
 
@@ -74,7 +74,7 @@ def test_the_temporary_folder_is_blamed_and_not_the_input(folder):
 def run_steps(path, steps):
     """The steps that had to be computed."""
     computed = []
-    with open_journal(path, lambda: ["model"]) as journal:
+    with open_checkpoint(path, lambda: ["model"]) as journal:
         for step in range(steps):
 
             def compute(step=step):

@@ -66,7 +66,7 @@ class TableOptions:
     lower_limits: Annotated[Pairs, option("Likewise.", "y=100")] = None
     covariates: Annotated[str | None, option("Shift the expected engagement.", "A,B")] = None
     priors: Annotated[str | None, option('Like {"slope": "normal(0, 2)"}.', "JSON")] = None
-    sampler: Annotated[str, option("auto or nuts.", "KIND")] = "auto"
+    sampler: Annotated[str, option("auto, exact or nuts.", "KIND")] = "auto"
     memory: Annotated[float | None, option("For rows. Default: half of what is free.", "GIB")] = (
         None
     )

@@ -17,7 +17,7 @@ from jaxbayes.engagement.scoring.checking import check_users
 from jaxbayes.engagement.scoring.scores import prior_means
 from jaxbayes.engagement.scoring.totals import resampling_of
 from jaxbayes.engine import cluster
-from jaxbayes.engine.tall.memory import memory_limit
+from jaxbayes.engine.memory import memory_limit
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
 from jaxbayes.readers.sources import open_source

@@ -5,7 +5,7 @@ import numpy as np
 from jaxbayes.engagement.inputs.design import Design
 from jaxbayes.engagement.inputs.noise import Noise
 from jaxbayes.engagement.model.anchoring import choose_anchor
-from jaxbayes.engine.results.posterior import Posterior
+from jaxbayes.engine.posterior import Posterior
 
 
 def design_notes(design: Design, users: str, anchor: str, set_aside: dict[str, str]) -> list[str]:

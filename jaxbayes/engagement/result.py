@@ -22,9 +22,9 @@ from jaxbayes.engagement.scoring.check import Check
 from jaxbayes.engagement.scoring.checking import CHECKED_USERS, check_users
 from jaxbayes.engagement.scoring.overviews import compare_groups, curve_table
 from jaxbayes.engagement.scoring.scorer import Scorer
-from jaxbayes.engine.results.diagnostics import Diagnostics
-from jaxbayes.engine.results.posterior import Posterior
-from jaxbayes.engine.tall.subsample import Subsample
+from jaxbayes.engine.diagnostics import Diagnostics
+from jaxbayes.engine.posterior import Posterior
+from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
 from jaxbayes.readers.sources import open_source
@@ -35,7 +35,7 @@ from jaxbayes.threads import core_count, each_on_cores
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxbayes.engine.results.summary import Summary
+    from jaxbayes.engine.summary import Summary
 
 Result = TypeVar("Result")
 

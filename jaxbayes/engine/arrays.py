@@ -3,20 +3,23 @@
 import math
 from collections.abc import Mapping
 from numbers import Number
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
 from jaxbayes.errors import InputError
 
+Tree: TypeAlias = Any  # arrays in any nesting
+Table: TypeAlias = Any  # a dict of columns, or a frame of pandas, Polars or Arrow
+
 _ALIGNMENT = 64  # JAX uses a host buffer in place only if it starts on such a boundary
 
 
-def as_data(data: Any, *, widen: bool = True) -> Any:
+def as_data(data: Tree, *, widen: bool = True) -> Tree:
     """Any nesting of arrays, with tables as dicts and lists of numbers as arrays."""
 
-    def convert(path: tuple[Any, ...], leaf: Any) -> Any:
+    def convert(path: tuple[object, ...], leaf: Tree) -> Tree:
         name = f"data{jax.tree_util.keystr(path)}"
         if _is_table(leaf):
             return {key: as_numbers(f"{name}[{key!r}]", leaf[key]) for key in _names(leaf)}
@@ -25,7 +28,7 @@ def as_data(data: Any, *, widen: bool = True) -> Any:
     return jax.tree.map_with_path(convert, data, is_leaf=_is_number_list)
 
 
-def as_rows(rows: Any, label: str = "rows") -> dict[str, np.ndarray]:
+def as_rows(rows: Table, label: str = "rows") -> dict[str, np.ndarray]:
     if not (isinstance(rows, Mapping) or _is_table(rows)):
         raise InputError(f"{label} is not a table. Give a dict of columns, like {{'x': x}}.")
     columns = {name: as_numbers(f"{label}[{name!r}]", rows[name]) for name in _names(rows)}
@@ -38,7 +41,7 @@ def as_rows(rows: Any, label: str = "rows") -> dict[str, np.ndarray]:
     return columns
 
 
-def as_weights(weights: Any, row_count: int) -> np.ndarray:
+def as_weights(weights: object, row_count: int) -> np.ndarray:
     if weights is None:
         return np.broadcast_to(1.0, row_count)
     array = as_numbers("weights", weights).astype(float, copy=False)
@@ -47,9 +50,9 @@ def as_weights(weights: Any, row_count: int) -> np.ndarray:
     return array
 
 
-def as_numbers(name: str, value: Any, *, widen: bool = True) -> np.ndarray:
+def as_numbers(name: str, value: object, *, widen: bool = True) -> np.ndarray:
     """Widen to 64 bits: float32 cannot resolve a large log density, and small integers wrap."""
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries. Drop or fill them first.")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
@@ -57,6 +60,21 @@ def as_numbers(name: str, value: Any, *, widen: bool = True) -> np.ndarray:
     if not widen:
         return array
     return array.astype({"b": bool, "f": np.float64}.get(array.dtype.kind, np.int64), copy=False)
+
+
+def named_leaves(tree: Tree, label: str) -> dict[str, Any]:
+    """Each array under its name for messages, such as "data['x']"."""
+    found = jax.tree.leaves_with_path(tree)
+    return {f"{label}{jax.tree_util.keystr(path)}": leaf for path, leaf in found}
+
+
+def first_not_finite(arrays: Mapping[str, np.ndarray], rows_before: int = 0) -> str | None:
+    """The first value that is NaN or infinite, in words."""
+    for name, array in arrays.items():
+        if len(found := np.argwhere(~np.isfinite(array))):
+            place = f" at index {rows_before + found[0][0]}" if array.ndim else ""
+            return f"{name} holds {array[tuple(found[0])]}{place}"
+    return None
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -67,17 +85,17 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _is_table(value: Any) -> bool:
+def _is_table(value: object) -> bool:
     return hasattr(value, "columns")
 
 
-def _names(table: Any) -> list[str]:
+def _names(table: Table) -> list[str]:
     if isinstance(table, Mapping):
         return list(table)
     return list(getattr(table, "column_names", table.columns))
 
 
-def _is_number_list(value: Any) -> bool:
+def _is_number_list(value: object) -> bool:
     if not isinstance(value, list) or not value:
         return False
     if isinstance(value[0], list):

@@ -17,11 +17,13 @@ from jaxbayes.engine import cluster
 from jaxbayes.errors import InputError
 
 Effort = Literal["least", "light", "full"]
+Program = Callable[..., Any]
+Device = Any  # jax.Device, which type checkers cannot read
 
 # Measured on jax 0.10.1 and 0.12.2. Level 1 cuts a third off compiling NUTS and runs as fast as
 # the default. YNNPACK fusions are three times slower than plain loops on cache-sized blocks.
 # Without the fusion emitters, 0.10.1 compiles a third faster, and sums rows half as fast.
-_FULL = {
+_FULL: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
@@ -32,6 +34,7 @@ _CPU_OPTIONS = {
     "light": _LIGHT,
     "least": _LIGHT | {"xla_backend_optimization_level": 0},
 }
+_UNKNOWN: set[str] = set()  # the options that this XLA has refused
 _AXIS = "rows"
 
 
@@ -39,10 +42,10 @@ _AXIS = "rows"
 class Placement:
     """One device, or several that each hold a share of the rows."""
 
-    devices: tuple[Any, ...]
+    devices: tuple[Device, ...]
 
     @property
-    def wide(self) -> bool:
+    def accelerated(self) -> bool:
         """Whether programs take the shape that suits a GPU: a few large calls."""
         return is_accelerator(self.devices[0])
 
@@ -53,7 +56,7 @@ class Placement:
     @property
     def threads(self) -> int | None:
         """Devices that add up their shares must all get their calls in one order."""
-        return 1 if self.split or self.wide else None
+        return 1 if self.split or self.accelerated else None
 
     @cached_property
     def local(self) -> list["Placement"]:
@@ -77,7 +80,7 @@ class Placement:
 
         return jax.tree.map(join, *placed)
 
-    def summed(self, function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
+    def summed(self, function: Program) -> Program:
         """`function(positions, data, share)`, added up over the devices' shares."""
         if not self.split:
             return function
@@ -90,30 +93,34 @@ class Placement:
             check_vma=False,
         )
 
-    def lower(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def lower(self, function: Program, *arguments: Any) -> jax.stages.Lowered:
         return jax.jit(function, out_shardings=self._whole).lower(*arguments)
 
-    def compile(self, lowered: Any, effort: Effort = "full") -> Any:
+    def compile(self, lowered: jax.stages.Lowered, effort: Effort = "full") -> Program:
         """Less effort suits a program that takes longer to compile than it will ever run."""
         options = _CPU_OPTIONS[effort] if self.devices[0].platform == "cpu" else {}
-        while True:
+        with jax.enable_x64(True):
             try:
-                with jax.enable_x64(True):
-                    return lowered.compile(options)
-            except jax.errors.JaxRuntimeError as error:
-                # Each release of XLA knows only some of the options, and they only tune speed.
-                known = {name: value for name, value in options.items() if name not in str(error)}
-                if known == options:
-                    raise
-                options = known
+                return lowered.compile({n: v for n, v in options.items() if n not in _UNKNOWN})
+            except jax.errors.JaxRuntimeError:
+                _UNKNOWN.update(name for name in options if not self._knows(name, options[name]))
+                return lowered.compile({n: v for n, v in options.items() if n not in _UNKNOWN})
 
-    def compile_in_background(self, lowered: Any, effort: Effort) -> Future[Any]:
+    def compile_in_background(self, lowered: jax.stages.Lowered, effort: Effort) -> Future[Program]:
         compiler = ThreadPoolExecutor(1)
         program = compiler.submit(self.compile, lowered, effort)
         compiler.shutdown(wait=False)
         return program
 
-    def on_demand(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _knows(self, option: str, value: str | int) -> bool:
+        """The options only tune speed. Each release of XLA has some, and none lists which."""
+        try:
+            self.lower(lambda: ()).compile({option: value})
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    def on_demand(self, function: Program) -> Program:
         """`function` from NumPy to NumPy in float64, compiled once a shape, from any thread."""
         programs: dict[Any, Any] = {}
         compiling = threading.Lock()
@@ -141,7 +148,7 @@ class Placement:
         return jax.device_put(np.int32(0), self.devices[0]).sharding
 
 
-def is_accelerator(device: Any) -> bool:
+def is_accelerator(device: Device) -> bool:
     return bool(device.platform != "cpu")
 
 
@@ -151,14 +158,24 @@ def place(device: str, *, large: bool) -> Placement:
     try:
         backend = device if device != "auto" else None if large else "cpu"
         found = jax.devices(backend) if large else jax.local_devices(backend=backend)[:1]
-    except RuntimeError:
-        if device != "auto":
-            raise InputError(
-                f"device is {device!r}, but JAX finds only a {jax.default_backend().upper()}. "
-                "Leave device out. A GPU needs its driver, and jaxbayes's extra 'cuda'."
-            ) from None
-        found = jax.local_devices()[:1]
+    except RuntimeError as error:
+        found = _instead_of(device, error)
     return Placement(tuple(found))
+
+
+def _instead_of(device: str, error: RuntimeError) -> list[Device]:
+    try:
+        found = jax.local_devices()[:1]
+    except RuntimeError:  # one plugin that fails to start stops them all
+        raise InputError(
+            f"JAX could not start: {error} To run without the GPU, set JAX_PLATFORMS=cpu."
+        ) from None
+    if device != "auto":
+        raise InputError(
+            f"device is {device!r}, but JAX finds only a {found[0].platform.upper()} ({error}). "
+            "Leave device out. A GPU needs its driver, and jaxbayes's extra 'cuda'."
+        )
+    return found
 
 
 @contextmanager
@@ -169,7 +186,7 @@ def clear_failures() -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" in str(error):
             raise MemoryError(
-                "The device is out of memory. Use device='cpu', or fewer chains or a smaller batch."
+                "The device is out of memory. Use device='cpu', or a device with more."
             ) from error
         if cluster.size() > 1 and any(word in str(error) for word in ("Gloo", "NCCL")):
             raise ConnectionError(

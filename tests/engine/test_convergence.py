@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from jaxbayes.engine.results.convergence import measure
+from jaxbayes.engine.diagnostics import measure
 
 
 @pytest.mark.parametrize(("chains", "length"), [(4, 1000), (2, 301), (3, 40)])

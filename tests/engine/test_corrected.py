@@ -7,7 +7,7 @@ from scipy import stats
 
 import jaxbayes as jb
 from jaxbayes.engine import progress
-from jaxbayes.engine.modes.whitening import Frame, margin_probes
+from jaxbayes.engine.geometry import Whitening, margin_probes
 from jaxbayes.engine.samplers import corrected
 from tests.monte_carlo import LIMIT, assert_moments, errors_off
 
@@ -61,7 +61,7 @@ FOOLS = {
 @pytest.mark.parametrize("name", FOOLS)
 def test_a_poor_proposal_is_noticed(name):
     post = sample(FOOLS[name])
-    assert post.sampler == "nuts"
+    assert post.sampler != "corrected"
     assert_follows(post["x"], FOOLS[name])
 
 
@@ -95,10 +95,9 @@ def test_the_proposal_has_the_density_that_is_claimed():
 
 
 def test_probes_lie_along_each_margin():
-    frame = Frame(np.zeros(2), np.array([[1.0, 0.0], [3.0, 4.0]]))
-    np.testing.assert_allclose(
-        frame.position(margin_probes(frame.scale, (3,)))[:2].diagonal(), [3, 15]
-    )
+    whitening = Whitening(np.zeros(2), np.array([[1.0, 0.0], [3.0, 4.0]]))
+    probes = whitening.position(margin_probes(whitening, (3,)))
+    np.testing.assert_allclose(probes[:2].diagonal(), [3, 15])
 
 
 def test_similar_data_compile_nothing_whichever_sampler_they_take(compilations):
@@ -109,7 +108,7 @@ def test_similar_data_compile_nothing_whichever_sampler_they_take(compilations):
 
     first = sampler(950, 0)
     compilations.clear()
-    assert {first} | {sampler(1150, seed) for seed in range(4)} == {"nuts", "corrected"}
+    assert {first} | {sampler(1150, seed) for seed in range(4)} == {"hmc", "corrected"}
     assert not compilations
 
 

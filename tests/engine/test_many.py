@@ -6,8 +6,7 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engine.many.search import search_all
-from jaxbayes.engine.samplers.leapfrog import leap
+from jaxbayes.engine.samplers.hmc import Point, leapfrog
 from tests.monte_carlo import LIMIT, assert_moments, errors_off
 
 
@@ -71,26 +70,25 @@ def test_draws_do_not_depend_on_the_rest_of_the_batch():
     assert not np.allclose(*(post["rate"] for post in sample([first, first])))
 
 
-def test_the_batch_search_finds_the_normal_of_each_set():
-    rng = np.random.default_rng(0)
-    roots = rng.normal(size=(5, 6, 6)) * np.logspace(-3, 2, 6)[:, None]
-    means, covariances = rng.normal(0, 10, (5, 6)), roots @ roots.mT
-
-    def density(at):
-        gradient = (means[:, None] - at) @ np.linalg.inv(covariances)
-        return 0.5 * np.vecdot(gradient, at - means[:, None]), gradient
-
-    found = search_all(density, rng.normal(size=(5, 3, 6)))
-    assert np.abs(np.linalg.solve(roots, (found.centre - means)[..., None])).max() < 1e-3
-    np.testing.assert_allclose(np.linalg.svdvals(np.linalg.solve(roots, found.scale)), 1, rtol=1e-3)
-
-
-def test_a_leap_is_exact_for_a_normal_and_reversible_for_any_density(x64):
+def test_a_leapfrog_is_exact_for_a_normal_and_reversible_for_any_density(x64):
     z, momentum = np.random.default_rng(0).normal(size=(2, 50))
-    turned = leap(lambda z: (0.0, -z), (z, momentum, 0.0, -z), 1.0)
-    np.testing.assert_allclose(turned[0] + 1j * turned[1], (z + 1j * momentum) * np.exp(-1j))
-    there = leap(lambda z: (0.0, -(z**3)), (z, momentum, 0.0, -(z**3)), 0.7)
-    np.testing.assert_allclose(leap(lambda z: (0.0, -(z**3)), there, -0.7)[:2], (z, momentum))
+    point, final = leapfrog(lambda z: (0.0, -z), Point(z, 0.0, -z), momentum, 1.0)
+    np.testing.assert_allclose(point.z + 1j * final, (z + 1j * momentum) * np.exp(-1j))
+    there = leapfrog(lambda z: (0.0, -(z**3)), Point(z, 0.0, -(z**3)), momentum, 0.7)
+    point, final = leapfrog(lambda z: (0.0, -(z**3)), *there, -0.7)
+    np.testing.assert_allclose((point.z, final), (z, momentum))
+
+
+@pytest.mark.parametrize(
+    ("derived", "expected"),
+    [
+        (lambda draws: {"twice": 2 * draws["rate"]}, 31),
+        (lambda draws, data: {"twice": 2 * draws["rate"] * data["time"]}, 62),
+    ],
+)
+def test_derived_may_take_the_data_or_not(derived, expected):
+    [post] = sample([{"events": 30.0, "time": 2.0}], derived=derived)
+    assert_moments(post["twice"], expected, expected / 31**0.5)
 
 
 @pytest.mark.thorough

@@ -5,10 +5,10 @@ import pytest
 from scipy.signal import lfilter
 
 from jaxbayes.digits import to_precision
-from jaxbayes.engine.results.convergence import measure
-from jaxbayes.engine.results.posterior import Posterior
-from jaxbayes.engine.samplers.drawing import gather
-from jaxbayes.engine.samplers.state import STATS
+from jaxbayes.engine.diagnostics import measure
+from jaxbayes.engine.posterior import Posterior
+from jaxbayes.engine.samplers.nuts import gather
+from jaxbayes.engine.samplers.nuts_kernel import STATS
 
 NOISE = np.random.default_rng(0).normal(size=(4, 1000, 2))
 

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,40 +9,38 @@ import pytest
 from jax.scipy import stats
 
 import jaxbayes as jb
+from jaxbayes.engine.blocks import Blocking
 from jaxbayes.engine.devices import place
-from jaxbayes.engine.tall.blocks import Shape, over_rows, sum_and_gradient
-from jaxbayes.engine.tall.rows import WEIGHT
+from jaxbayes.engine.rows import WEIGHT
 from tests.monte_carlo import assert_moments
 
 
-def quadratic(params, row):
-    return ((params["w"] @ row["r"]) ** 2).sum()
+def sum_and_gradient(w, blocks):
+    def of_block(w, columns, weights):
+        return jax.vmap(lambda r: ((w @ r) ** 2).sum(), -1)(columns["r"]) @ weights
+
+    return blocks.add_up(partial(jax.value_and_grad(of_block), w), (0.0, w))
 
 
-blocked = (
-    place("auto", large=True)
-    .local[0]
-    .on_demand(lambda *a: sum_and_gradient(over_rows(quadratic, None), *a))
-)
+blocked = place("auto", large=True).local[0].on_demand(sum_and_gradient)
 
 
-def to_blocks(r, weights, wide=False):
+def to_blocks(r, weights, accelerated=False):
     rows = {"r": r, WEIGHT: weights}
     filler = {name: column[0] for name, column in rows.items()}
-    return Shape.for_rows(len(r), len(r), filler, wide, quadratic).fold(
-        [rows], filler, has_prior=True
-    )
+    blocking = Blocking.for_rows(len(r), len(r), filler, accelerated, sum_and_gradient)
+    return blocking.fold([rows], filler, has_prior=True)
 
 
 # The last two sizes are where jax 0.10.2 went wrong.
-@pytest.mark.parametrize("count", [1, 8, 90, 511, 512, 513, 16_385, 32_769])
+@pytest.mark.parametrize("count", [1, 8, 90, 511, 512, 513, 16_385, 32_769, 400_001])
 @pytest.mark.parametrize("accelerator", [False, True])
 def test_blocked_sum_and_gradient_match_numpy(count, accelerator):
     rng = np.random.default_rng(count)
     r, w, weights = rng.normal(size=(count, 3)), rng.normal(size=(3, 3)), rng.random(count)
-    value, gradient = blocked({"w": w}, to_blocks(r, weights, accelerator))
+    value, gradient = blocked(w, to_blocks(r, weights, accelerator))
     np.testing.assert_allclose(value, weights @ ((r @ w.T) ** 2).sum(axis=1), rtol=1e-12)
-    np.testing.assert_allclose(gradient["w"], 2 * w @ (r.T * weights) @ r, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(gradient, 2 * w @ (r.T * weights) @ r, rtol=1e-9, atol=1e-9)
 
 
 def regression(params, row):
@@ -112,7 +111,7 @@ def test_blocks_are_used_in_place(x64):
         ({"rows": {"y": ["a", "b"]}}, "not numeric"),
         ({"rows": {"y": [1, np.nan]}}, r"rows\['y'\] holds nan at index 1"),
         ({"weights": [1, -1]}, "none negative"),
-        ({"sampler": "gibbs"}, "'auto', 'nuts'"),
+        ({"sampler": "gibbs"}, "'auto', 'exact', 'nuts'"),
     ],
 )
 def test_bad_rows_are_named(options, message):

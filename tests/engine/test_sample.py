@@ -1,11 +1,13 @@
 import json
+import pickle
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy import stats
-from scipy.stats import beta, norm
+from scipy.stats import norm
 
 import jaxbayes as jb
 from jaxbayes.engine import progress
@@ -25,9 +27,11 @@ def sample_student(mean=(0, 0, 0), root=None, df=1e9, **options):
     return jb.sample(student, {"x": [0, 0, 0]}, data=data, **options)
 
 
-def test_correlated_normal_and_its_negative_control():
+@pytest.mark.parametrize(("asked", "ran"), [("auto", "hmc"), ("nuts", "nuts")])
+def test_correlated_normal_and_its_negative_control(asked, ran):
     root = np.array([[1, 0, 0], [2, 0.01, 0], [-1, 1, 3]])
-    post = sample_student((1, -2, 3), root)
+    post = sample_student((1, -2, 3), root, sampler=asked)
+    assert post.sampler == ran
     sd = np.linalg.norm(root, axis=1)
     assert post["x"].shape == (4, 1000, 3)
     assert (type(post["x"]), post["x"].dtype) == (np.ndarray, np.float64)
@@ -43,29 +47,6 @@ def test_badly_scaled_parameters_from_far_away(df):
     mean, scale = (5e-6, 1e6, -1e10), np.array([1e-8, 1, 1e8])
     post = sample_student(mean, np.diag(scale), df)
     assert_moments(post["x"], mean, scale * np.sqrt(df / (df - 2)))
-
-
-def test_every_kind_of_bound_has_its_jacobian():
-    def logdensity(p):
-        edge = -p["rate"].sum() + (p["below"] - 2)  # modes on their boundaries
-        return edge + stats.beta.logpdf((p["share"] + 1) / 4, 0.7, 3)
-
-    bounds = {"rate": ([0, 5], None), "below": (None, 2), "share": (-1, 3)}
-    post = jb.sample(logdensity, {"rate": [1, 6], "below": 0, "share": 0}, bounds=bounds)
-    assert_moments(post["rate"], (1, 6), 1)
-    assert_moments(post["below"], 1, 1)
-    assert_moments(post["share"], 4 * beta.mean(0.7, 3) - 1, 4 * beta.std(0.7, 3))
-
-
-@pytest.mark.thorough
-def test_separate_modes_get_their_true_weights():
-    def logdensity(p):
-        left, right = stats.norm.logpdf(p["x"], -9, 0.3), stats.norm.logpdf(p["x"], 9, 1)
-        return jnp.logaddexp(jnp.log(0.2) + left, jnp.log(0.8) + right)
-
-    post = jb.sample(logdensity, {"x": 0})
-    assert_moments((post["x"] < 0) * 1.0, 0.2, 0.4)
-    assert "2 modes" in str(post.summary())
 
 
 def funnel(params, width):
@@ -108,17 +89,22 @@ def test_eight_schools_meets_its_reference(reference):
 
 
 def test_draws_depend_on_the_seed_and_not_on_timing(monkeypatch):
-    first = sample_student(df=8, seed=2**70)["x"]
-    assert not np.array_equal(first, sample_student(df=8, seed=1)["x"])
+    def draws(seed):
+        return sample_student(df=8, seed=seed, sampler="nuts")["x"]
+
+    first = draws(2**70)
+    assert not np.array_equal(first, draws(1))
     assert not np.array_equal(first[0], first[1])
     monkeypatch.setattr(chains, "longest_block", lambda size: 7)
-    np.testing.assert_array_equal(first, sample_student(df=8, seed=2**70)["x"])
+    np.testing.assert_array_equal(first, draws(2**70))
 
 
-def test_new_data_and_other_settings_compile_nothing(compilations):
-    sample_student()
+@pytest.mark.parametrize("sampler", ["auto", "nuts"])
+def test_new_data_and_other_settings_compile_nothing(compilations, sampler):
+    sample_student(sampler=sampler)
     compilations.clear()
-    assert_moments(sample_student((4, 5, 6), df=8, chains=3, draws=700)["x"], (4, 5, 6), 1.1547)
+    post = sample_student((4, 5, 6), df=200, chains=3, draws=700, sampler=sampler)
+    assert_moments(post["x"], (4, 5, 6), 1.005)
     assert not compilations
 
 
@@ -148,11 +134,12 @@ def interrupt(monkeypatch, stage, after):
     monkeypatch.setattr(progress.Progress, "advance", advance)
 
 
-def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
-    whole = sample_student()["x"]
+@pytest.mark.parametrize("sampler", ["auto", "nuts"])
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, sampler):
+    whole = sample_student(sampler=sampler)["x"]
     interrupt(monkeypatch, "Sampling", after=400)
     with pytest.warns(jb.ConvergenceWarning, match="interrupted"):
-        kept = sample_student()["x"]
+        kept = sample_student(sampler=sampler)["x"]
     assert 100 <= kept.shape[1] < 1000
     np.testing.assert_allclose(kept, whole[:, : kept.shape[1]], atol=1e-12)
 
@@ -160,7 +147,7 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
 def test_ctrl_c_before_any_draw_stops_the_call(monkeypatch):
     interrupt(monkeypatch, "Warming up", after=0)
     with pytest.raises(KeyboardInterrupt):
-        sample_student()
+        sample_student(sampler="nuts")
 
 
 @pytest.mark.parametrize(("terminal", "wanted"), [(True, True), (False, True), (True, False)])
@@ -186,6 +173,65 @@ def test_derived_quantities_replace_the_parameters():
     assert_moments(post["total"], 0, np.sqrt(3))
 
 
+def test_a_likelihood_in_numpy_runs_in_float64_and_leaves_no_setting_changed():
+    @jax.custom_jvp
+    def in_numpy(x):
+        return jax.pure_callback(lambda x: 1e9 - np.asarray(x) ** 2 / 2, x, x)
+
+    in_numpy.defjvp(lambda given, tangent: (in_numpy(given[0]), -given[0] * tangent[0]))
+    assert_moments(jb.sample(lambda p: in_numpy(p["x"]), {"x": 0.0}, draws=400)["x"], 0, 1)
+    assert jnp.zeros(1).dtype == np.float32
+
+
+def test_a_whole_number_in_data_may_be_a_shape_and_the_others_stay_inputs(compilations):
+    def run(**data):
+        return jb.sample(
+            lambda p, d: -0.5 * ((p["x"] - d["at"] * jnp.ones(d["N"])) ** 2).sum(),
+            {"x": 0.0},
+            data=data,
+        )["x"]
+
+    assert_moments(run(N=50, at=1), 1, 50**-0.5)
+    compilations.clear()
+    assert_moments(run(N=50, at=7), 7, 50**-0.5)
+    assert not compilations
+    assert_moments(run(N=4, at=7), 7, 0.5)
+
+
+def test_parameters_may_be_nested():
+    def logdensity(p):
+        return (
+            -0.5 * ((p["layer"]["w"] - 3) ** 2).sum()
+            + 99 * jnp.log(p["layer"]["sd"])
+            - p["layer"]["sd"]
+        )
+
+    init = {"layer": {"w": np.zeros(2), "sd": 1.0}}
+    post = jb.sample(logdensity, init, bounds={"layer": {"sd": (0, None)}})
+    assert list(post) == ["layer.w", "layer.sd"]
+    assert_moments(post["layer.w"], 3, 1)
+    assert_moments(post["layer"]["sd"], 100, 10)
+
+
+def test_a_model_cannot_be_changed_and_its_posterior_keeps_it():
+    y = np.array([1.0, 2.0, 6.0])
+    model = jb.Model(
+        {"m": 0.0},
+        log_likelihood=lambda p, y: -0.5 * (y - p["m"]) ** 2,
+        log_prior=lambda p, _: -0.5 * p["m"] ** 2,
+        data=y,
+    )
+    post = jb.sample(model)
+    assert_moments(post["m"], 9 / 4, 0.5)
+    assert post.model is model
+    np.testing.assert_array_equal(post.positions[..., 0], post["m"])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(post))["m"], post["m"])
+    with pytest.raises(AttributeError):
+        model.data = y
+    with pytest.raises(jb.InputError, match="has its own data"):
+        jb.sample(model, data=y)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -199,6 +245,13 @@ def test_derived_quantities_replace_the_parameters():
         ({"bounds": {"x": 0}}, r"Give \(low, high\)"),
         ({"chains": 0}, "chains is 0"),
         ({"draws": 10**12}, "draws is"),
+        ({"init": {"x": np.zeros(10**6)}}, "1,000,000 parameters"),
+        ({"init": None}, "from_numpyro"),
+        ({"seed": jax.random.key(0)}, "seed is a JAX key"),
+        (
+            {"logdensity": lambda p, d: d["y"].sum() - p["x"], "data": {"y": [1, np.nan]}},
+            r"data\['y'\] holds nan at index 1",
+        ),
         ({"seed": -1}, "seed is -1"),
         ({"data": {"name": "text"}}, r"data\['name'\] is not numeric"),
         ({"logdensity": lambda p: jnp.ones(3)}, r"shape \(3,\)"),

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engine.tall.subsample import Subsample
+from jaxbayes.engine.subsample import Subsample
 from tests.engine.regression import assert_exact, in_chunks, make_rows, sample
 from tests.monte_carlo import LEAST_P, assert_moments
 

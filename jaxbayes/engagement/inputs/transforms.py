@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from jaxbayes.engagement.inputs.knots import interpolate
 from jaxbayes.engagement.inputs.shapes import Shape, shape_of
-from jaxbayes.engine.tall.subsample import Subsample
+from jaxbayes.engine.subsample import Subsample
 
 _KNOTS = 400
 _SMALL_GROUP = 30

@@ -15,7 +15,7 @@ from jaxbayes.engagement.model.parts.part import Arrays
 from jaxbayes.engagement.model.priors import choose_priors
 from jaxbayes.engagement.model.sampling import Model, engine_rows
 from jaxbayes.engagement.model.starts import starting_values
-from jaxbayes.engine.many.fitting import sample_many
+from jaxbayes.engine.many import sample_many
 
 
 def sample_each(

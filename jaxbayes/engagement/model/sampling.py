@@ -1,7 +1,7 @@
 """The engagement model handed to the engine, through the same call that users get."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -24,8 +24,8 @@ from jaxbayes.engagement.model.priors import (
 from jaxbayes.engagement.model.starts import starting_values
 from jaxbayes.engagement.preparing.identification import require_overlap
 from jaxbayes.engagement.preparing.preparation import Prepared
-from jaxbayes.engine.results.posterior import Posterior
-from jaxbayes.engine.sampling import sample_rows
+from jaxbayes.engine.api import sample_rows
+from jaxbayes.engine.posterior import Posterior
 
 _WILD = 3.5  # spreads from the median
 
@@ -105,7 +105,7 @@ def sample_posterior(
     shares = prepared.counts / prepared.counts.sum()
 
     of_rows, log_prior, line = _jitted(model, design.linked, prepared.pivot)
-    return sample_rows(
+    posterior = sample_rows(
         of_rows,
         rows,
         starting_values(correlation, scatter_map, model.parts),
@@ -117,6 +117,7 @@ def sample_posterior(
         labels={name: axes for name, axes in labels_of(design).items() if axes},
         **engine_options,
     )
+    return replace(posterior, model=None, positions=None)  # the model would keep the rows alive
 
 
 @lru_cache(maxsize=32)

@@ -12,7 +12,7 @@ from jaxbayes.engagement.pictures import page_groups, page_outcome
 from jaxbayes.engagement.pictures.seen_values import nearest_seen
 from jaxbayes.engagement.scoring.chosen_row import ChosenRow, choose_row
 from jaxbayes.engagement.scoring.outcome import contest
-from jaxbayes.engine.results.diagnostics import LEAST_ESS, MOST_RHAT
+from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT
 from jaxbayes.files import PathLike, check_outputs
 from jaxbayes.report.numbers import alike, chance, percent, plain, signed
 from jaxbayes.report.page import Bar, Block, Facts, Grid, Pictures, Verdict, fragment, write_page

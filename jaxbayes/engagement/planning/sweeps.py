@@ -13,7 +13,7 @@ from jaxbayes.checks import fraction, interval_level, seed_number, whole_number
 from jaxbayes.engagement.planning.simulation import checked_numbers
 from jaxbayes.engagement.planning.trials import Source
 from jaxbayes.engagement.result import Fit
-from jaxbayes.engine.results.posterior import Posterior
+from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
 
 MOST_FITS, MOST_USERS = 10**6, 10**9

@@ -12,7 +12,7 @@ from jaxbayes.engagement.inputs.users import Users
 from jaxbayes.engagement.preparing.passes import Passes
 from jaxbayes.engagement.preparing.survey import merged_stand_ins
 from jaxbayes.engagement.scoring.checking import CHECKED_USERS
-from jaxbayes.engine.tall.subsample import Subsample
+from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 from jaxbayes.readers.table import Table
 

@@ -13,7 +13,7 @@ from scipy.special import chdtrc
 from jaxbayes.engagement.preparing.repeats import filled_together
 from jaxbayes.engagement.preparing.selection import Signals
 from jaxbayes.engagement.scoring.check import MOST_MISFIT
-from jaxbayes.engine.tall.subsample import Subsample
+from jaxbayes.engine.subsample import Subsample
 
 _NEAR_COPY = 0.975  # a correlation
 _ACTIVITY_FLOORS = (0.3, 0.6)  # the least and the most, as shares of a column's variance

@@ -19,7 +19,7 @@ from jaxbayes.engagement.preparing.ids import (
 )
 from jaxbayes.engagement.preparing.passes import Passes
 from jaxbayes.engine import cluster
-from jaxbayes.engine.tall.subsample import Subsample
+from jaxbayes.engine.subsample import Subsample
 from jaxbayes.readers.table import Table
 from jaxbayes.threads import map_on_cores
 

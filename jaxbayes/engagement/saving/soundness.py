@@ -11,7 +11,7 @@ import numpy as np
 from jaxbayes.checks import listed
 from jaxbayes.engagement.inputs.variant import MOST_COMPONENTS, MOST_KNOTS
 from jaxbayes.engagement.model.anchoring import labels_of
-from jaxbayes.engine.results.convergence import MEASURES
+from jaxbayes.engine.diagnostics import MEASURES
 
 Test = Callable[[Any], bool]
 
@@ -88,7 +88,7 @@ _HEADER = {
     "remarks": _list_of(_TEXT),
     "parameters": _NAMES,
     "stats": _NAMES,
-    "sampler": _among("nuts", "corrected"),
+    "sampler": _is(str),
     "notes": _list_of(_TEXT),
     "interrupted": _FLAG,
     "variant": _record(

@@ -19,7 +19,7 @@ from jaxbayes.engagement.inputs.transforms import Transform
 from jaxbayes.engagement.model.anchoring import labels_of
 from jaxbayes.engagement.saving.soundness import check_agreement, check_array, check_header
 from jaxbayes.engagement.scoring.check import Check
-from jaxbayes.engine.results.posterior import Posterior
+from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, replacing
 

@@ -101,7 +101,7 @@ def summarise(
 
         placement = place(device, large=len(chosen) * work > _WORTH_A_GPU).local[0]
         direct = _compiled(summary, rules, placement)
-        per_call = _WORK_PER_CALL * (200 if placement.wide else 1)
+        per_call = _WORK_PER_CALL * (200 if placement.accelerated else 1)
     step = 2 ** max(3, int(np.log2(per_call / work)))
 
     def of_chunk(start: int) -> np.ndarray:

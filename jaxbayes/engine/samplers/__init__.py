@@ -1,1 +1,21 @@
-"""NUTS and corrected draws, the choice between them, and retries."""
+"""The samplers, in the order in which they are tried: the cheapest that suits comes first."""
+
+from jaxbayes.engine.samplers.base import Sampler
+from jaxbayes.engine.samplers.corrected import Corrected
+from jaxbayes.engine.samplers.hmc import Hmc
+from jaxbayes.engine.samplers.noncentred import NonCentred
+from jaxbayes.engine.samplers.nuts import Nuts
+from jaxbayes.engine.samplers.surrogate import Surrogate
+
+_DIRECT: list[Sampler] = [Corrected(), Hmc(), Nuts()]
+
+
+def _with_funnels(direct: list[Sampler]) -> list[Sampler]:
+    return [NonCentred(direct), *direct, NonCentred(direct, last_resort=True)]
+
+
+SAMPLERS: dict[str, list[Sampler]] = {
+    "auto": [Surrogate(_DIRECT), *_with_funnels(_DIRECT)],
+    "exact": _with_funnels(_DIRECT),
+    "nuts": _with_funnels([Nuts()]),
+}

@@ -1,8 +1,8 @@
-"""Corrected draws for tall data: proposals built at the mode, then Metropolis on the exact density.
+"""Corrected draws for tall data: independence Metropolis, with proposals from the mode's normal.
 
 The proposals do not depend on the chain, so all of them are judged in batched passes that need no
 gradient. The target is exact whatever the proposal. A poor one would only make the chain stick,
-so it is looked for, and NUTS runs instead.
+so it is looked for, and the sampler declines.
 """
 
 from contextlib import closing
@@ -10,35 +10,48 @@ from contextlib import closing
 import numpy as np
 from scipy.special import gammaln
 
-from jaxbayes.engine.density.target import Target
-from jaxbayes.engine.modes.whitening import NEGLIGIBLE_TAIL, Frame, margin_probes
-from jaxbayes.engine.progress import Progress
+from jaxbayes.engine.geometry import NEGLIGIBLE_TAIL, Whitening, margin_probes
+from jaxbayes.engine.modes import TALL_ROWS
+from jaxbayes.engine.samplers.base import Declined, Draws, Problem
 
-Draws = tuple[np.ndarray, dict[str, np.ndarray]]  # positions and stats, each (chain, draw, ...)
-
+_HOPELESS = 1.2  # a misfit that moving the centre will not mend
 _WIDE_SHARE, _WIDE_DF = 0.03, 4  # of proposals, from a Student t, which bounds weights in the tails
 _PROBES = (3.0, 4.5, 8.0, 16.0)  # in sds, along each parameter's own direction
 _HEAVIEST_WEIGHT = 8.0  # over the median; a chain stays at a point about this many draws
 _LEAST_ACCEPTANCE = 0.7
 _BURN_IN = 10
+_POOR = Declined("Corrected draws were given up, as the posterior is too far from normal.", True)
 
 
-def corrected_draws(
-    target: Target,
-    frame: Frame,
-    chains: int,
-    draws: int,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> Draws | None:
-    """None if the proposal is poor. After Ctrl-C, there are fewer draws than were asked for."""
-    probes = margin_probes(frame.scale, _PROBES)
-    z = np.concatenate([probes, _propose(rng, chains * (_BURN_IN + draws), target.size)])
-    positions, log_proposal = frame.position(z), _log_proposal(z)
-    progress.stage("Sampling", len(z))
+class Corrected:
+    def prepare(self, problem: Problem) -> None:
+        # Just under the limit too, so that a refit on a few more rows compiles nothing.
+        if problem.target.dense and (
+            problem.target.rows > TALL_ROWS / 2 or problem.target.streamed
+        ):
+            _ = problem.target.values_program
+
+    def run(self, problem: Problem) -> Draws | Declined:
+        target = problem.target
+        if not (target.dense and (target.rows >= TALL_ROWS or target.streamed)):
+            return Declined("There are too few rows, or too many parameters.")
+        region, *rivals = problem.landscape.regions
+        if not (rivals or region.clearly_normal) and region.misfit < _HOPELESS:
+            region = region.recentred(target)
+        if rivals or not region.nearly_normal:
+            return Declined("The posterior is not nearly normal.")
+        return _draw(problem, region.whitening)
+
+
+def _draw(problem: Problem, whitening: Whitening) -> Draws | Declined:
+    target, chains, rng = problem.target, problem.chains, problem.rng
+    probes = margin_probes(whitening, _PROBES)
+    z = np.concatenate([probes, _propose(rng, chains * (_BURN_IN + problem.draws), target.size)])
+    positions, log_proposal = whitening.position(z), _log_proposal(z)
+    problem.progress.stage("Sampling", len(z))
     values, done, checked = np.empty(len(z)), 0, len(probes) + 64
     try:
-        with closing(target.values(positions, checked, progress.advance)) as batches:
+        with closing(target.values(positions, checked, problem.progress.advance)) as batches:
             for batch in batches:
                 values[done : done + len(batch)] = np.where(np.isfinite(batch), batch, -np.inf)
                 done += len(batch)
@@ -48,7 +61,7 @@ def corrected_draws(
                     far = values[: len(probes)] < values[:done].max() - NEGLIGIBLE_TAIL
                     log_weights[: len(probes)][far] = -np.inf
                     if not log_weights.max() < limit:
-                        return None
+                        return _POOR
     except KeyboardInterrupt:
         if done < len(probes) + chains * (_BURN_IN + 1):
             raise
@@ -56,13 +69,9 @@ def corrected_draws(
     found = _metropolis(values - log_proposal, offered, rng)
     kept, acceptance = (np.ascontiguousarray(part[:, _BURN_IN:]) for part in found)
     if acceptance.mean() < _LEAST_ACCEPTANCE:
-        return None
-    diverging = np.zeros(kept.shape, bool)
-    return positions[kept], {
-        "lp": values[kept],
-        "acceptance_rate": acceptance,
-        "diverging": diverging,
-    }
+        return _POOR
+    stats = {"lp": values[kept], "acceptance_rate": acceptance}
+    return Draws("corrected", positions[kept], stats, interrupted=kept.shape[1] < problem.draws)
 
 
 def _propose(rng: np.random.Generator, count: int, size: int) -> np.ndarray:

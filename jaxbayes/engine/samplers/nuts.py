@@ -1,102 +1,195 @@
-"""A block of BlackJAX NUTS transitions in whitened coordinates.
+"""NUTS: warm-up for each region, a first run, and more careful ones if that falls short."""
 
-Warm-up, sampling and every retry run this one program: all that varies is an argument.
-"""
+import math
+from dataclasses import dataclass, replace
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numpy as np
-from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
-from blackjax.mcmc import hmc, integrators, nuts
 
-from jaxbayes.engine.samplers.leapfrog import leap
-from jaxbayes.engine.samplers.state import LONGEST_STEP, STATS, Chain, longest_block
-from jaxbayes.engine.splitmix import key_from
+from jaxbayes.engine.diagnostics import Diagnostics
+from jaxbayes.engine.geometry import Whitening, fit_to_draws
+from jaxbayes.engine.modes import Region
+from jaxbayes.engine.samplers.base import Declined, Draws, Problem
+from jaxbayes.engine.samplers.chains import Chains, Tuning
+from jaxbayes.engine.samplers.nuts_kernel import LONGEST_STEP, STATS
+from jaxbayes.engine.target import Target
+from jaxbayes.errors import InputError
+
+Block = tuple[np.ndarray, np.ndarray]  # positions and stats, each (chain, iteration, ...)
+
+_BURN_IN, _JUMPING_BURN_IN = 20, 50
+_WINDOWS, _LAST_WINDOW = (20, 30, 50, 100, 200), 100
+_ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
+_DIAGONAL_ACCEPTANCE = 0.92
+_MOST_RETRIES, _MOST_THINNING = 3, 9
+_NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
+_FEWEST_STEPS = 7  # in a transition, for a posterior that is not normal
 
 
-def block(
-    gradient: Callable[..., Any], size: int, dense: bool, chains: int | None
-) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """The block for one chain, or for `chains` side by side, and inputs of the right shapes."""
-    vector, scale = np.zeros(size), np.zeros((size, size) if dense else size)
-    chain = Chain(vector, np.zeros(()), vector, np.zeros(5), vector, scale, np.zeros(2, np.uint32))
-    advance: Callable[..., Any] = partial(_block, gradient)
-    if chains is not None:
-        advance = jax.vmap(advance, in_axes=(0, None, None, None, None))
-        chain = jax.tree.map(lambda array: np.stack([array] * chains), chain)
-    return advance, (chain, np.uint32(0), np.uint32(0), np.float64(0))
+@dataclass(frozen=True)
+class Plan:
+    acceptance: float = _ACCEPTANCES[0]
+    warmup_length: int = 1
+    thinning: int = 1
+
+    def more_careful(self, found: Diagnostics, chains: int, draws: int) -> "Plan":
+        """The same plan if nothing is wrong that another run could cure."""
+        plan, slow = self, found.mixes_slowly(chains, draws)
+        if found.interrupted or found.faults:
+            return plan
+        near_miss = slow and not found.divergences and found.max_rhat < _NEAR_MISS
+        if near_miss and plan.warmup_length == 1 and plan.thinning <= 4:
+            return replace(plan, thinning=2 * plan.thinning)
+        if found.divergences:
+            plan = replace(plan, acceptance=_ACCEPTANCES[_ACCEPTANCES.index(plan.acceptance) + 1])
+        if slow:
+            plan = replace(plan, thinning=min(3 * plan.thinning, _MOST_THINNING))
+        return replace(plan, warmup_length=2) if found.divergences or slow else plan
+
+    def __str__(self) -> str:
+        changes = ["a longer warm-up"] if self.warmup_length > 1 else []
+        if self.acceptance > _ACCEPTANCES[0]:
+            changes.append(f"smaller steps (acceptance {self.acceptance})")
+        if self.thinning > 1:
+            changes.append(f"{self.thinning} transitions a draw")
+        return f"The first run fell short and was taken further, with {', '.join(changes)}."
 
 
-def _block(
-    gradient: Callable[..., Any],
-    chain: Chain,
-    first: jax.Array,
-    count: jax.Array,
-    acceptance: jax.Array,
-    arguments: Any,
-) -> tuple[tuple[jax.Array, ...], jax.Array]:
-    """Make `count` transitions, tuning the step to `acceptance` unless that is 0.
+class Nuts:
+    def prepare(self, problem: Problem) -> None:
+        """Nothing, since compiling NUTS would hold up the quicker samplers."""
 
-    Random numbers depend on the iteration alone, so how a run is cut into blocks changes nothing.
+    def run(self, problem: Problem) -> Draws | Declined:
+        target, regions = _in_memory(problem), problem.landscape.regions
+        chains, blocks = Chains(problem, target, len(regions)), list[Block]()
+        # Three transitions a draw add a third to the tail ESS, and here cost next to nothing.
+        plan = Plan(thinning=3 if target.cheap else 1)
+        if len(regions) > 1:  # then the lesser ones are seldom normal enough, whatever a trial says
+            regions = [r if r.nearly_normal else replace(r, misfit=np.inf) for r in regions]
+        tunings = _tune(problem, chains, regions, plan)
+        draws = _draw(problem, chains, blocks, plan)
+        unadapted = tunings[0].whitening is regions[0].whitening
+        for _ in range(_MOST_RETRIES + unadapted):
+            found = problem.judge(draws).diagnostics
+            if (careful := plan.more_careful(found, problem.chains, problem.draws)) == plan:
+                break
+            adapting = careful.warmup_length > 1
+            # A run that had no warm-up first gets the usual one.
+            plan = plan if adapting and unadapted else careful
+            try:
+                if adapting:
+                    pairs = zip(regions, tunings, strict=True)
+                    regions = [Region(t.whitening, log_mass=r.log_mass) for r, t in pairs]
+                    tunings, blocks, unadapted = _tune(problem, chains, regions, plan), [], False
+                retried = _draw(problem, chains, blocks, plan)
+            except KeyboardInterrupt:
+                return replace(draws, interrupted=True)
+            if retried.interrupted:
+                return replace(draws, interrupted=True)
+            draws = replace(retried, notes=(*retried.notes, *[str(plan)] * (plan == careful)))
+        return draws
+
+
+def gather(blocks: list[Block], thinning: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Join blocks and keep every `thinning`-th draw, without losing a divergence in between."""
+    positions, table = (np.concatenate(part, axis=1) for part in zip(*blocks, strict=True))
+    kept = np.arange(0, positions.shape[1], thinning)
+    stats = dict(zip(STATS, np.moveaxis(table, -1, 0), strict=True))
+    totals = {name: np.add.reduceat(stats[name], kept, axis=1) for name in ("diverging", "n_steps")}
+    return positions[:, kept], {name: stats[name][:, kept] for name in STATS[:-1]} | {
+        "diverging": totals["diverging"] > 0,
+        "n_steps": totals["n_steps"].astype(np.int64),
+    }
+
+
+def _draw(problem: Problem, chains: Chains, blocks: list[Block], plan: Plan) -> Draws:
+    """Adds to `blocks`, which may hold the transitions of a run that fell just short."""
+    wanted = problem.draws * plan.thinning - sum(positions.shape[1] for positions, _ in blocks)
+    problem.progress.stage("Sampling", wanted)
+    interrupted, modes = False, len(problem.landscape.regions)
+    try:
+        for records in chains.blocks(wanted):
+            blocks.append((chains.positions(records), records.stats))
+    except KeyboardInterrupt:
+        if not blocks:
+            raise
+        interrupted = True
+    notes = (f"The chains jumped between {modes} modes.",) * (modes > 1)
+    return Draws("nuts", *gather(blocks, plan.thinning), notes, interrupted)
+
+
+def _tune(problem: Problem, chains: Chains, regions: list[Region], plan: Plan) -> list[Tuning]:
+    """The heaviest region is tuned last, which leaves the chains there."""
+    tunings = list[Tuning]()
+    for region in reversed(regions):
+        z = problem.landscape.starts(chains.count, chains.rng) if len(regions) == 1 else None
+        tunings.insert(
+            0, _try_normal(chains, region, z) or _adapt(chains, region.whitening, z, plan)
+        )
+    if len(regions) > 1:
+        masses = np.nan_to_num([region.log_mass for region in regions])
+        shares = np.exp((masses - masses.max()) / 2)  # between equal ones and the masses' own
+        chains.place(tunings, chains.z, [*np.maximum(shares, 0.03)])
+        chains.run(_JUMPING_BURN_IN)
+    return tunings
+
+
+def _try_normal(chains: Chains, region: Region, z: np.ndarray | None) -> Tuning | None:
+    """Use the whitening at the mode as it is, if a short trial bears it out.
+
+    Half a turn takes 3 steps or 7. A step just long enough for the fewest of those gives twice the
+    effective draws per gradient that dual averaging does.
     """
-    size = chain.position.size
-    density = _whitened(gradient, chain, arguments)
-    kernel = nuts.build_kernel(_leapfrog)
-    _, adapt, _ = dual_averaging_adaptation(acceptance)
-    key = key_from(chain.key)
+    for step_size in (LONGEST_STEP, 3 / 7 * LONGEST_STEP) if region.roughly_normal else ():
+        tuning = Tuning(region.whitening, step_size)
+        chains.progress.stage("Warming up", _BURN_IN)
+        chains.place([tuning], z)
+        trial = chains.run(_BURN_IN)
+        if trial.stat("diverging").any():
+            return None
+        if trial.stat("acceptance_rate").mean() > _ACCEPTANCES[0]:
+            return tuning
+    return None
 
-    def transition(index: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        state, stepping, records = carry
-        step_size = jnp.minimum(jnp.exp(stepping[0]), LONGEST_STEP)
-        state, info = kernel(
-            jax.random.fold_in(key, first + index), state, density, step_size, jnp.ones(size)
-        )
-        adapted = jnp.stack(adapt(DualAveragingAdaptationState(*stepping), info.acceptance_rate))
-        stats = {
-            "lp": state.logdensity,
-            "acceptance_rate": info.acceptance_rate,
-            "diverging": info.is_divergent,
-            "n_steps": info.num_integration_steps,
-            "energy": info.energy,
-            "step_size": step_size,
-        }
-        record = jnp.concatenate(
-            [state.position, state.logdensity_grad, *(stats[s].astype(float)[None] for s in STATS)]
-        )
-        return state, jnp.where(acceptance > 0, adapted, stepping), records.at[index].set(record)
 
-    state = hmc.HMCState(chain.position, chain.value, chain.gradient)
-    records = jnp.zeros((longest_block(size), 2 * size + len(STATS)))
-    state, stepping, records = jax.lax.fori_loop(
-        np.uint32(0), count, transition, (state, chain.stepping, records)
+def _adapt(chains: Chains, whitening: Whitening, z: np.ndarray | None, plan: Plan) -> Tuning:
+    """Learn the whitening and the step size from all chains together, in growing windows."""
+    size, acceptance, length = whitening.size, plan.acceptance, plan.warmup_length
+    chains.progress.stage("Warming up", length * (sum(_WINDOWS) + _LAST_WINDOW))
+    if not whitening.dense:  # its stiffest direction limits the step, and diverges close to that
+        acceptance = max(acceptance, _DIAGONAL_ACCEPTANCE)
+    chains.place([Tuning(whitening, 0.5 * size**-0.25)], z)
+    for window in _WINDOWS:
+        records = chains.run(length * window, acceptance)
+        flat = records.z.reshape(-1, size), records.gradients.reshape(-1, size)
+        whitening, z = fit_to_draws(whitening, *flat)
+        step_size = float(np.clip(chains.tuned_step_size, 1e-3, 1))
+        chains.place([Tuning(whitening, step_size)], z.reshape(records.z.shape)[:, -1])
+    chains.run(length * _LAST_WINDOW, acceptance)
+    tuning = Tuning(whitening, chains.tuned_step_size)
+    chains.place([tuning], chains.z)
+    return tuning
+
+
+def _in_memory(problem: Problem) -> Target:
+    """NUTS reads the rows for every step."""
+    target = problem.target
+    if not (target.supply and target.streamed):
+        return target
+    if target.supply.fits:
+        problem.target = replace(target, supply=target.supply.held())
+        vars(problem).pop("search", None)
+        return problem.target
+    if not target.pass_seconds:
+        target(problem.starts[0])
+    passes, gib = (
+        _FEWEST_STEPS * problem.chains * (problem.draws + 500),
+        target.supply.bytes / 2**30,
     )
-    return (*state, stepping), records
-
-
-def _leapfrog(density: Callable[..., Any], _kinetic_energy: Any) -> Callable[..., Any]:
-    def step(state: integrators.IntegratorState, angle: Any) -> integrators.IntegratorState:
-        return integrators.IntegratorState(*leap(jax.value_and_grad(density), state, angle))
-
-    return step
-
-
-def _whitened(gradient: Callable[..., Any], chain: Chain, arguments: Any) -> Callable[..., Any]:
-    """The density of z, where position = centre + scale z, with the gradient that we supply."""
-
-    def forward(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-        dense = chain.scale.ndim == 2
-        value, slope = gradient(
-            chain.centre + (chain.scale @ z if dense else chain.scale * z), *arguments
-        )
-        # NUTS rejects NaN and -inf by itself, but would never leave +inf.
-        return jnp.where(value < jnp.inf, value, -jnp.inf), (
-            slope @ chain.scale if dense else slope * chain.scale
-        )
-
-    density = jax.custom_vjp(lambda z: forward(z)[0])
-    density.defvjp(forward, lambda slope, cotangent: (cotangent * slope,))
-    return density
+    raise InputError(
+        f"This fit needs NUTS, and its {target.rows:,} rows ({gib:.3g} GiB) do not fit in "
+        f"memory. It would read them {passes:,} times or more, for about "
+        f"{passes * min(target.pass_seconds) / 3600:,.1f} hours. Allow more with "
+        f"memory={math.ceil(110 * gib) / 100} if the machine has it, split the rows over "
+        "several machines, or fit a random sample. sampler='auto' needs few passes, unless there "
+        "are rival modes or thousands of parameters."
+    )

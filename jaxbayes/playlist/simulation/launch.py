@@ -4,9 +4,9 @@ import math
 from functools import partial
 from typing import Any
 
+from jaxbayes.engine.monte_carlo import batch_size, monte_carlo, place_runs
 from jaxbayes.engine.progress import Progress
-from jaxbayes.engine.simulation.batches import batch_size, monte_carlo, place_runs
-from jaxbayes.engine.simulation.runs import Runs
+from jaxbayes.engine.runs import Runs
 from jaxbayes.playlist.process.simulator import Mode, simulate_batch
 from jaxbayes.playlist.simulation.arrays import Room, padded_days, settings, shared_data
 from jaxbayes.playlist.simulation.scenario import Scenario, require_finishable

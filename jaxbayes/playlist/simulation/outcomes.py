@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxbayes.engine.simulation.runs import describe
-from jaxbayes.engine.simulation.tally import standard_error
+from jaxbayes.engine.runs import describe, standard_error
 from jaxbayes.playlist.rules import StopRule
 
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbayes.digits import to_precision
-from jaxbayes.engine.simulation.runs import Runs
-from jaxbayes.engine.simulation.tally import Tally
+from jaxbayes.engine.runs import Runs, Tally
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.rules import StopRule

@@ -1,1 +1,0 @@
-"""One model fitted to many small data sets."""

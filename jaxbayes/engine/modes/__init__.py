@@ -1,1 +1,0 @@
-"""Where the posterior's mass lies, and coordinates in which it looks normal."""

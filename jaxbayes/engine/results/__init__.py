@@ -1,1 +1,0 @@
-"""Draws with their diagnostics, as tables and pictures."""

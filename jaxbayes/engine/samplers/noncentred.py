@@ -1,0 +1,181 @@
+"""Hierarchies in whichever form they were written, by whitening each group given the rest.
+
+A funnel arises where some parameters, the hyperparameters, set the scale of many others. Newton's
+method gives the mode and curvature of those others for any value of the hyperparameters, and the
+sampler moves them in units of that (Kleppe, 2019). It is a change of variables with its Jacobian,
+so it is exact for any model, and for a normal hierarchy it removes the funnel altogether.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbayes.engine.arrays import Tree
+from jaxbayes.engine.climbing import climb
+from jaxbayes.engine.density import Density
+from jaxbayes.engine.geometry import Whitening
+from jaxbayes.engine.modes import NotFiniteError
+from jaxbayes.engine.samplers.base import (
+    Declined,
+    Draws,
+    ImproperError,
+    Problem,
+    Sampler,
+    first_sound,
+)
+from jaxbayes.engine.target import Target
+from jaxbayes.engine.tracing import compiled, shapes_of, trace
+from jaxbayes.engine.transforms import Array, Layout
+
+_MOST_PARAMETERS, _LARGEST_GROUP = 4000, 8
+_DIFFERENCE = 0.01  # of a parameter's width
+_NEWTON_STEPS = 3  # where one is not exact
+_MAPPED_AT_ONCE = 256
+
+
+class Hierarchy(NamedTuple):
+    """Groups of coordinates that are independent given the others. Arrays are (group, member)."""
+
+    places: Array  # in the position; its size, which is no place, pads a small group
+    reference: Array  # where Newton's method starts
+    step: Array  # for differences
+
+
+@dataclass(frozen=True)
+class NonCentred:
+    samplers: Sequence[Sampler]
+    last_resort: bool = False  # for when NUTS has failed though the search saw no funnel
+
+    def prepare(self, problem: Problem) -> None:
+        pass
+
+    def run(self, problem: Problem) -> Draws | Declined:
+        target, (region, *rivals) = problem.target, problem.landscape.regions
+        placement, cost = target.placement, target.density.cost(0)
+        awkward = rivals or target.streamed or placement.split or cost.open_ended
+        if (
+            problem.landscape.funnel == self.last_resort
+            or awkward
+            or target.size > _MOST_PARAMETERS
+        ):
+            return Declined("There is no funnel, or the model is too awkward to whiten by groups.")
+        if (found := _find(target, region.whitening, problem.rng)) is None:
+            return Declined("No groups are independent given a few other parameters.")
+        hierarchy, steps = found
+        density, size = target.density, target.size
+        data = target.data, target.supply and target.supply.filled(), hierarchy
+
+        def logdensity(params: Tree, data: Tree) -> jax.Array:
+            position, log_jacobian = _to_position(density, steps, params["z"], data)
+            return density.value(position, *data[:2]) + log_jacobian
+
+        start = region.whitening.centre.copy()
+        start[hierarchy.places[hierarchy.places < size]] = 0.0
+        key = NonCentred, density, steps, shapes_of(data)
+        traced = compiled(key, lambda: trace(logdensity, {"z": start}, data))
+        mapping = jax.vmap(lambda z, data: _to_position(density, steps, z, data), (0, None))
+        program = target.program((key, "back"), mapping, np.zeros((_MAPPED_AT_ONCE, size)), data)
+
+        def mapped(z: np.ndarray) -> list[np.ndarray]:
+            flat, shape = z.reshape(-1, size), (_MAPPED_AT_ONCE, size)
+            parts = (flat[k : k + _MAPPED_AT_ONCE] for k in range(0, len(flat), _MAPPED_AT_ONCE))
+            both = zip(
+                *(program.result()(np.resize(part, shape), data) for part in parts), strict=True
+            )
+            positions, terms = (np.concatenate(part)[: len(flat)] for part in both)
+            return [positions.reshape(z.shape), terms.reshape(z.shape[:-1])]
+
+        inner = Target(Density(Layout.of({"z": start}, None), traced), data, placement)
+        inner = replace(inner, checkpoint=target.checkpoint.part(NonCentred.__name__))
+        whitened = replace(problem, target=inner, starts=start[None], known=None)
+        whitened.report = lambda z: problem.report(mapped(z)[0])
+        try:
+            draws = first_sound(whitened, self.samplers)
+        except (NotFiniteError, ImproperError):
+            return Declined("The groups have no mode to whiten them by.")
+        if isinstance(draws, Declined) or whitened.landscape.faults:
+            return Declined("Whitening the groups did not help.")
+        positions, log_jacobians = mapped(draws.positions)
+        names = np.array([p.name for p in density.layout.parameters for _ in range(p.size)])
+        moved = ", ".join(dict.fromkeys(names[np.sort(hierarchy.places[hierarchy.places < size])]))
+        note = f"The posterior has a funnel, so {moved} was sampled in units of its own spread."
+        stats = draws.stats | {"lp": draws.stats["lp"] - log_jacobians}
+        return replace(draws, positions=positions, stats=stats, notes=(note, *draws.notes))
+
+
+def _to_position(
+    density: Density, steps: int, z: jax.Array, data: Tree
+) -> tuple[jax.Array, jax.Array]:
+    """The position, and the log Jacobian, from hyperparameters as they are and whitened groups."""
+    places, reference, step = data[2]
+    members, real = places.shape[1], places < z.size
+    shifts = np.eye(members + 1, members, k=-1)[:, None] * step
+
+    def placed(values: jax.Array) -> jax.Array:
+        return z.at[places].set(values, mode="drop")
+
+    def newton(state: tuple[jax.Array, jax.Array], _: None) -> tuple[Tree, None]:
+        gradient = jax.grad(lambda values: density.value(placed(values), *data[:2]))
+        slopes = jax.vmap(gradient)(state[0] + shifts)
+        curvature = jnp.moveaxis(slopes[0] - slopes[1:], 0, -1) / step[:, None]
+        curvature += ~real[:, None] * np.eye(members)
+        if members == 1:
+            root = jnp.abs(curvature) ** 0.5
+            return (state[0] + slopes[0] / root[..., 0] ** 2, root), None
+        root = jnp.linalg.cholesky(curvature)
+        return (
+            state[0] + jax.scipy.linalg.cho_solve((root, True), slopes[0][..., None])[..., 0],
+            root,
+        ), None
+
+    state = reference, jnp.zeros((*places.shape, members))
+    mode, root = (
+        newton(state, None)[0] if steps == 1 else jax.lax.scan(newton, state, None, steps)[0]
+    )
+    own = z.at[places].get(mode="fill", fill_value=0.0)[..., None]
+    spread = own / root if members == 1 else jax.scipy.linalg.solve_triangular(root.mT, own)
+    return placed(mode + spread[..., 0]), -jnp.log(root.diagonal(0, 1, 2)).sum()
+
+
+def _find(
+    target: Target, near: Whitening, rng: np.random.Generator
+) -> tuple[Hierarchy, int] | None:
+    """From which entries of the Hessian are 0. Also gives the Newton steps that are needed."""
+    from scipy.sparse import csgraph, csr_array  # slow to import
+
+    size, widths = target.size, np.linalg.norm(near.scale, axis=1) if near.dense else near.scale
+    point = near.position(0.3 * rng.standard_normal((1, size)))
+    values, gradients = target(
+        point + 0.1 * np.vstack([0 * widths, np.diag(widths), -np.diag(widths)])
+    )
+    if not np.isfinite(values).all():
+        return None
+    up, down = np.split(gradients[1:] - gradients[0], 2)
+    linked = np.abs(up - down) > 1e-12 * np.abs(gradients[0])
+    linked = csr_array((linked | linked.T) & ~np.eye(size, dtype=bool))
+    skew = np.abs((up + down).diagonal()) / (np.abs((up - down).diagonal()) + 1e-300)
+    degree = linked.sum(axis=1)
+    order = np.lexsort((-skew, -degree))[: np.count_nonzero(degree)]
+    # The hyperparameters are the most linked ones: as few as leave the most groups, all small.
+    drops = np.flatnonzero(np.diff(degree[order])) + 1
+    best: tuple[int, np.ndarray, np.ndarray] | None = None
+    for hubs in sorted({*range(1, min(len(order), 24)), *drops[:64].tolist()}):
+        rest = order[hubs:]
+        count, labels = csgraph.connected_components(linked[rest][:, rest], directed=False)
+        if np.bincount(labels).max() <= _LARGEST_GROUP and count > (best[0] if best else 0):
+            best = count, rest, labels
+    if best is None:
+        return None
+    count, rest, labels = best
+    places = np.full((count, np.bincount(labels).max()), size)
+    for group in range(count):
+        places[group, : np.count_nonzero(labels == group)] = rest[labels == group]
+    moves = np.isin(np.arange(size), rest)
+    given_the_rest = Whitening(near.centre, widths * moves)
+    (top,), _ = climb(target, given_the_rest, np.zeros((1, size)))
+    reference, step = np.append(top, 0.0)[places], _DIFFERENCE * np.append(widths, 1.0)[places]
+    return Hierarchy(places, reference, step), 1 if skew[rest].max() < 1e-6 else _NEWTON_STEPS

@@ -1,0 +1,308 @@
+"""A surrogate for tall data: a few weighted rows, plus a quadratic that stands for all the others.
+
+Over the width of a tall posterior, the log density of most rows is very nearly quadratic. Rows are
+picked by how far from quadratic they are, and the quadratic makes the value, gradient and Hessian
+exact at the mode. What is left is measured against the exact density before any draw is trusted.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbayes.engine import cluster
+from jaxbayes.engine.arrays import Tree
+from jaxbayes.engine.blocks import Blocks, Load
+from jaxbayes.engine.climbing import climb
+from jaxbayes.engine.devices import Placement, Program
+from jaxbayes.engine.geometry import Whitening
+from jaxbayes.engine.modes import Landscape, NotFiniteError, Region, Search
+from jaxbayes.engine.rows import WEIGHT, Chunk
+from jaxbayes.engine.samplers.base import Declined, Draws, Problem, Sampler, first_sound
+from jaxbayes.engine.subsample import Subsample
+from jaxbayes.engine.target import Quadratic, Target
+from jaxbayes.threads import core_count, each_on_cores
+
+FEWEST_ROWS = 20_000
+_FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**28
+_DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
+_DIFFERENCE = 0.05  # sds, for the Hessian
+_CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 24, 12, 4.5
+_SHARE_OF_MONTE_CARLO = 0.1
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    samplers: Sequence[Sampler]  # which draw from the surrogate
+
+    def prepare(self, problem: Problem) -> None:
+        if _suits(problem.target):
+            _roughness_program(problem.target, problem.target.placement.local[0])
+
+    def run(self, problem: Problem) -> Draws | Declined:
+        target = problem.target
+        if not (target.supply and _suits(target)):
+            return Declined("There are too few rows, or too many parameters.")
+        if len(guesses := [mode.whitening for mode in problem.search.rough_modes]) != 1:
+            guesses = [region.whitening for region in problem.landscape.regions]
+        if len(guesses) > 1:
+            return _given_up("the posterior has rival modes")
+        most = min(target.rows // 4, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
+        whitening, size = guesses[0], min(most, max(_USUALLY_PICKED, 400 * target.size))
+        tolerance = _SHARE_OF_MONTE_CARLO / math.sqrt(problem.chains * problem.draws)
+        found, misjudged = _given_up("the posterior is far from what a sample of rows says"), 0
+        for attempt in range(3):
+            problem.progress.stage("Summarising the rows", None)
+            if (expansion := _Expansion.of(problem, whitening, size, attempt)) is None:
+                return _given_up("the density is not smooth at its mode")
+            if not misjudged and not expansion.whitening.is_like(whitening, 1.5):
+                # Rows that the first sample lacked matter, and may make modes of their own.
+                if (searched := expansion.searched(problem)) is None:
+                    return _given_up("the rarer rows give rival modes, or none")
+                whitening, misjudged = searched, 1
+                continue
+            for count in expansion.counts(tolerance):
+                surrogate = expansion.on(count)
+                known = Landscape([Region.of(surrogate, expansion.whitening)])
+                draws = first_sound(replace(problem, target=surrogate, known=known), self.samplers)
+                if isinstance(draws, Declined) or draws.interrupted:
+                    return draws
+                problem.progress.stage("Checking the surrogate", None)
+                error = measured_error(target, surrogate, draws.positions, problem.rng)
+                if error < tolerance:
+                    return _accepted(draws, count, target.rows, error, tolerance)
+                found = _given_up(
+                    f"its error in log density, {error:.2g}, was above {tolerance:.2g}"
+                )
+            # The error falls as the root of the rows, unless they were picked in the wrong place.
+            if size == most and expansion.is_centred_on(whitening):
+                break
+            whitening, size = expansion.whitening, min(most, 4 * size)
+        return found
+
+
+def measured_error(
+    exact: Target, surrogate: Target, positions: np.ndarray, rng: np.random.Generator
+) -> float:
+    """The sd of exact less surrogate over fresh draws, or infinity if they part in any tail.
+
+    An error of sd s moves a posterior mean by at most s posterior sds.
+    """
+    draws = positions.reshape(-1, positions.shape[-1])
+    points = np.vstack([draws[rng.choice(len(draws), _CHECKED_DRAWS)], _tail_probes(draws, rng)])
+    truth, found = (np.hstack([*target.values(points)]) for target in (exact, surrogate))
+    truth, found = (np.where(np.isfinite(values), values, -np.inf) for values in (truth, found))
+    errors = np.where(truth == found, 0, truth - found)
+    errors, in_tails = np.split(errors - np.median(errors[:_CHECKED_DRAWS]), [_CHECKED_DRAWS])
+    # No draw can show an error of a tenth in the chance of a tail, nor more than that further out.
+    drop = found[:_CHECKED_DRAWS].max() - np.maximum(truth, found)[_CHECKED_DRAWS:]
+    sound = (np.abs(in_tails) <= 0.05 + 0.005 * drop.clip(0)).all() and np.isfinite(errors).all()
+    return float(errors.std(ddof=1)) if sound else math.inf
+
+
+def _tail_probes(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Beyond the last draw on both sides of every margin. Of many, several share a probe."""
+    mean, offsets = draws.mean(axis=0), draws - draws.mean(axis=0)
+    covariance = offsets.T @ offsets / len(draws)
+    variance, signs = covariance.diagonal() + 1e-300, rng.choice([-1, 1], len(mean))
+    shared = (
+        np.arange(len(mean)) % _PROBED_MARGINS
+        == np.arange(min(len(mean), _PROBED_MARGINS))[:, None]
+    )
+    probes = []
+    for sign in (signs, -signs):
+        far = sign * np.maximum(_PROBE * variance**0.5, 1.2 * (sign * offsets).max(axis=0))
+        probes.append(mean + (shared * far / variance) @ covariance)
+    return np.vstack(probes)
+
+
+@dataclass(frozen=True)
+class _Expansion:
+    """The exact density to second order near its mode, and the rows picked for the remainder."""
+
+    target: Target
+    picked: Subsample
+    name: int
+    probed: Whitening  # the centre and axes of the differences
+    values: np.ndarray
+    gradients: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, guess: Whitening, size: int, name: int) -> "_Expansion | None":
+        """In two passes. The first picks the rows, which with its gradient place the mode."""
+        target, picker = problem.target, _Picker(problem, guess, size)
+        value, slope = target(guess.centre[None], picker.visit)
+        if not np.isfinite(value[0]):
+            return None
+        first = cls(target, picker.sample(), name, guess, value, slope)
+        (top,), _ = climb(first.on(size), guess, np.zeros((1, guess.size)))
+        probed = guess.at(top)
+        values, gradients = target(_probes(probed))
+        found = replace(first, probed=probed, values=values, gradients=gradients)
+        return found if np.isfinite(values).all() else None
+
+    @property
+    def whitening(self) -> Whitening:
+        """At the exact mode, by Newton's step."""
+        slopes = self.probed.pull_back(self.gradients)
+        sizes, axes = np.linalg.eigh(-_symmetric_differences(slopes))
+        turn = axes * np.maximum(np.abs(sizes), 1e-4) ** -0.5 @ axes.T
+        return Whitening(
+            self.probed.position(slopes[:1] @ turn @ turn)[0], self.probed.scale @ turn
+        )
+
+    def is_centred_on(self, other: Whitening) -> bool:
+        return bool(np.abs(self.whitening.whiten(other.centre[None])).max() < 1)
+
+    def on(self, count: int) -> Target:
+        """The surrogate on `count` rows. Until the Hessian is known, its correction is linear."""
+        sample = self.target.on_sample(_weighted(self.picked, count), (self.name, count))
+        values, gradients = sample(_probes(self.probed)[: len(self.values)])
+        gaps, size = self.gradients - gradients, self.probed.size
+        curvature = np.zeros((size, size))
+        if len(gaps) > 1:
+            inverse = np.linalg.inv(self.probed.scale)
+            curvature = inverse.T @ _symmetric_differences(self.probed.pull_back(gaps)) @ inverse
+        correction = Quadratic(self.probed.centre, self.values[0] - values[0], gaps[0], curvature)
+        checkpoint = sample.checkpoint.part(len(gaps))
+        return replace(sample, correction=correction, checkpoint=checkpoint)
+
+    def counts(self, tolerance: float) -> Iterator[int]:
+        """The fewest rows that should do, judged against all those picked; and then all of them."""
+        most = self.picked.size - 1
+        few = max(_FEWEST_PICKED, most // 16)
+        z = np.random.default_rng(0).standard_normal((16, self.probed.size))
+        points = self.whitening.position(z)
+        values = [np.hstack([*self.on(count).values(points)]) for count in (few, most)]
+        wanted = 2.5 * few * (np.std(values[0] - values[1]) / tolerance) ** 2
+        if wanted < most / 2:
+            yield max(_FEWEST_PICKED, int(wanted))
+        yield most
+
+    def searched(self, problem: Problem) -> Whitening | None:
+        """The one mode that a full search finds on the picked rows, if there is just one."""
+        linear = replace(self, values=self.values[:1], gradients=self.gradients[:1])
+        sample = linear.on(self.picked.size - 1)
+        vars(sample)["pilot"] = None
+        try:
+            found = Search(sample, problem.starts, problem.report, problem.rng).landscape()
+        except NotFiniteError:
+            return None
+        return None if found.faults or len(found.regions) > 1 else found.regions[0].whitening
+
+
+class _Picker:
+    """Priority sampling (Duffield, Lund and Thorup, 2007) of rows, as a pass goes by."""
+
+    def __init__(self, problem: Problem, whitening: Whitening, size: int) -> None:
+        self._target, self._size, self._parts = problem.target, size + 1, list[Subsample]()
+        self._seed, self._largest_key = int(problem.rng.integers(2**63)), math.inf
+        z = _REACH * problem.rng.standard_normal((_DIRECTIONS, whitening.size))
+        self._positions = whitening.position(np.vstack([0 * z[:1], -z, z, 2 * z]))
+
+    def visit(self, index: int, load: Load) -> None:
+        placement = self._target.placement
+        for place, (own, share) in enumerate(zip(placement.local, load.shares, strict=True)):
+            if not (count := int(share.span[1])):
+                continue
+            blocks = load.blocks
+            if placement.split:
+                blocks = jax.tree.map(lambda a, k=place: a.addressable_shards[k].data, blocks)
+            weights = share.weights[:count].ravel()
+            roughness = np.nan_to_num(self._roughness(own, blocks, count), nan=1e100, posinf=1e100)
+            # A floor bounds the weight of a row that only seemed smooth.
+            typical = np.mean(np.sqrt(np.minimum(roughness[::7], 1.0))) ** 2
+            importance = weights * (roughness + typical + 1e-14)
+            rng = np.random.default_rng(
+                [self._seed, index, placement.devices.index(own.devices[0])]
+            )
+            keys = rng.random(len(weights)) / importance
+            if len(keys) > self._size and self._largest_key == math.inf:
+                self._largest_key = np.partition(keys, self._size)[self._size]
+            (rows,) = np.nonzero(keys < self._largest_key)
+            block, lane = np.divmod(rows, share.weights.shape[1])
+            columns: Chunk = {name: c[block, ..., lane] for name, c in share.columns.items()}
+            columns |= {WEIGHT: weights[rows], _Picker: importance[rows]}
+            self._parts.append(Subsample(self._size, keys[rows], columns))
+            if sum(map(len, self._parts)) > 2 * self._size:
+                self._parts = [Subsample.merged(self._parts)]
+                self._largest_key = self._parts[0].keys.max()
+
+    def sample(self) -> Subsample:
+        split = self._target.placement.split
+        shares = cluster.gathered(lambda: self._parts) if split else [self._parts]
+        return Subsample.merged([part for share in shares for part in share])
+
+    def _roughness(self, own: Placement, blocks: Blocks, count: int) -> np.ndarray:
+        program, data = _roughness_program(self._target, own).result(), own.put(self._target.data)
+
+        def of_part(part: Blocks) -> np.ndarray:
+            with jax.enable_x64(True):  # the setting is per thread
+                found = program(self._positions, data, part)
+            return np.asarray(found)[slice(*np.asarray(part.span))]
+
+        parts = blocks.parts(core_count() if self._target.placement.threads is None else 1)
+        return np.concatenate([*each_on_cores(of_part, parts)])[:count].ravel()
+
+
+def _roughness_program(target: Target, own: Placement) -> Future[Program]:
+    density, devices = target.density, len(target.placement.devices)
+
+    def roughness(positions: jax.Array, data: Tree, blocks: Blocks) -> jax.Array:
+        """Each row's third differences, which are 0 for a quadratic."""
+        terms = density.row_terms(positions, data)
+
+        def fill(index: jax.Array, table: jax.Array) -> jax.Array:
+            found = terms(blocks.at(index)[0])
+            before, after, beyond = jnp.split(found[1:], 3)
+            return table.at[index].set(
+                jnp.abs(beyond - before + 3 * (found[0] - after)).mean(axis=0)
+            )
+
+        return jax.lax.fori_loop(
+            blocks.span[0], blocks.span[1], fill, jnp.zeros(blocks.weights.shape)
+        )
+
+    share = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((len(a) // devices, *a.shape[1:]), a.dtype),
+        target.arguments.blocks,
+    )
+    inputs = np.zeros((1 + 3 * _DIRECTIONS, target.size)), target.data, share
+    return replace(target, placement=own).program(_Picker, roughness, *inputs)
+
+
+def _suits(target: Target) -> bool:
+    return target.rows >= FEWEST_ROWS and target.dense
+
+
+def _probes(whitening: Whitening) -> np.ndarray:
+    return whitening.position(_DIFFERENCE * np.eye(whitening.size + 1, whitening.size, k=-1))
+
+
+def _symmetric_differences(slopes: np.ndarray) -> np.ndarray:
+    hessian = (slopes[1:] - slopes[0]) / _DIFFERENCE
+    return (hessian + hessian.T) / 2
+
+
+def _weighted(picked: Subsample, count: int) -> Chunk:
+    """The first `count` by priority, each weighted by one over its chance of being among them."""
+    threshold = np.partition(picked.keys, count)[count] if count < len(picked) else math.inf
+    rows = {name: column[picked.keys < threshold] for name, column in picked.columns.items()}
+    return rows | {WEIGHT: rows[WEIGHT] / np.minimum(1, threshold * rows.pop(_Picker))}
+
+
+def _given_up(reason: str) -> Declined:
+    return Declined(f"A surrogate was not used, as {reason}.", tried=True)
+
+
+def _accepted(draws: Draws, count: int, rows: int, error: float, tolerance: float) -> Draws:
+    note = (
+        f"The draws ({draws.sampler}) are from a surrogate on {count:,} of the {rows:,} rows. "
+        f"Against the exact density its error is {error:.1g} posterior sds at most, and the Monte "
+        f"Carlo error is {tolerance / _SHARE_OF_MONTE_CARLO:.2g}."
+    )
+    return replace(draws, sampler="surrogate", notes=(note, *draws.notes))

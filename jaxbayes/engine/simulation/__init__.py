@@ -1,1 +1,0 @@
-"""Monte Carlo runs of a user's simulator, in batches."""

@@ -1,1 +1,0 @@
-"""Rows in any number: counted, cut into blocks and put on the devices."""
