@@ -52,7 +52,7 @@ def test_intervals_cover_across_data_sets(compilations):
         wrong += [(low < 1.2 * SLOPE[1:]) & (1.2 * SLOPE[1:] < high)]
     assert_share(hits, 0.8)
     assert np.mean(wrong) < 0.3
-    assert not compilations
+    assert len(compilations) <= 1  # NUTS, for the first table that fixed steps do not suit
 
 
 def test_known_errors_with_zeros_and_missing_cells():

@@ -86,7 +86,7 @@ def test_known_errors_are_streamed(tmp_path):
     users.iloc[-3, 1] = np.nan
     errors = {name: f"{name}_err" for name in users.columns[:4]}
     found = jb.engagement.fit(save(users, tmp_path, "parquet"), errors=errors, memory=1e-3)
-    assert found.posterior.sampler == "corrected"
+    assert found.posterior.sampler == "surrogate"
     assert_same_posterior(found, jb.engagement.fit(users, errors=errors))
 
 

@@ -21,13 +21,16 @@ def counted(read):
 
 
 @pytest.mark.usefixtures("small_memory")
-@pytest.mark.parametrize("size", [777, 30_000])
-def test_streamed_rows_give_the_exact_posterior_in_few_passes(size):
+@pytest.mark.parametrize(
+    ("size", "asked", "ran", "most"),
+    [(777, "auto", "surrogate", 4), (30_000, "exact", "corrected", 14)],
+)
+def test_streamed_rows_give_the_exact_posterior_in_few_passes(size, asked, ran, most):
     passes, read = counted(in_chunks(ROWS, size))
-    post = sample(read)
-    assert post.sampler == "corrected"
+    post = sample(read, sampler=asked)
+    assert post.sampler == ran
     assert_exact(post["beta"], ROWS)
-    assert 2 < len(passes) < 15
+    assert 2 < len(passes) <= most
 
 
 def test_few_rows_are_read_once_even_from_a_reused_buffer():
@@ -54,7 +57,7 @@ def test_nuts_holds_the_rows_or_says_what_it_would_cost():
 
 
 @pytest.mark.usefixtures("small_memory")
-def test_a_poor_proposal_is_refused_where_nuts_cannot_run():
+def test_rows_that_outgrow_memory_may_be_far_from_normal():
     def run(**options):
         return jb.sample_rows(
             lambda p, row: -0.5 * (row["y"] - p["mean"]) ** 2,
@@ -65,8 +68,10 @@ def test_a_poor_proposal_is_refused_where_nuts_cannot_run():
         )
 
     with pytest.raises(jb.InputError, match="needs NUTS"):
-        run(memory=1e-4)
-    assert_moments(run()["mean"], ROWS["y"].mean(), 30_000**-0.5)
+        run(memory=1e-4, sampler="exact")
+    for post in run(memory=1e-4), run(sampler="exact"):
+        assert_moments(post["mean"], ROWS["y"].mean(), 30_000**-0.5)
+        assert_moments((post["x"] > stats.t(5).ppf(0.95)) * 1.0, 0.05, 0.0475**0.5)
 
 
 @pytest.mark.usefixtures("small_memory")

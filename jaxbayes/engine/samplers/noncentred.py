@@ -54,15 +54,13 @@ class NonCentred:
         pass
 
     def run(self, problem: Problem) -> Draws | Declined:
-        target, (region, *rivals) = problem.target, problem.landscape.regions
-        placement, cost = target.placement, target.density.cost(0)
-        awkward = rivals or target.streamed or placement.split or cost.open_ended
-        if (
-            problem.landscape.funnel == self.last_resort
-            or awkward
-            or target.size > _MOST_PARAMETERS
-        ):
-            return Declined("There is no funnel, or the model is too awkward to whiten by groups.")
+        target, placement = problem.target, problem.target.placement
+        awkward = target.streamed or placement.split or target.density.cost(0).open_ended
+        if awkward or target.size > _MOST_PARAMETERS:
+            return Declined("The model is too awkward to whiten by groups.")
+        region, *rivals = problem.landscape.regions
+        if rivals or problem.landscape.funnel == self.last_resort:
+            return Declined("There is no funnel, or it has been tried.")
         if (found := _find(target, region.whitening, problem.rng)) is None:
             return Declined("No groups are independent given a few other parameters.")
         hierarchy, steps = found
@@ -166,7 +164,8 @@ def _find(
     for hubs in sorted({*range(1, min(len(order), 24)), *drops[:64].tolist()}):
         rest = order[hubs:]
         count, labels = csgraph.connected_components(linked[rest][:, rest], directed=False)
-        if np.bincount(labels).max() <= _LARGEST_GROUP and count > (best[0] if best else 0):
+        fewest = best[0] + 1 if best else min(hubs, 2)
+        if np.bincount(labels).max() <= _LARGEST_GROUP and count >= fewest:
             best = count, rest, labels
     if best is None:
         return None
@@ -175,7 +174,20 @@ def _find(
     for group in range(count):
         places[group, : np.count_nonzero(labels == group)] = rest[labels == group]
     moves = np.isin(np.arange(size), rest)
+    if not _narrows(target, near.centre, widths, moves, np.argsort(-skew * ~moves)[:16]):
+        return None
     given_the_rest = Whitening(near.centre, widths * moves)
     (top,), _ = climb(target, given_the_rest, np.zeros((1, size)))
     reference, step = np.append(top, 0.0)[places], _DIFFERENCE * np.append(widths, 1.0)[places]
     return Hierarchy(places, reference, step), 1 if skew[rest].max() < 1e-6 else _NEWTON_STEPS
+
+
+def _narrows(
+    target: Target, centre: np.ndarray, widths: np.ndarray, moves: np.ndarray, suspects: np.ndarray
+) -> bool:
+    """Whether one of the `suspects`, within its own range, much changes the width of the groups."""
+    shifts = 3 * (suspects[:, None] == np.arange(len(centre))) * widths * ~moves
+    points = centre + np.array([shifts, -shifts])
+    slopes = target(np.array([points, points + _DIFFERENCE * widths * moves]))[1][..., moves]
+    curvatures = np.log(np.abs(slopes[1] - slopes[0]))
+    return bool((np.quantile(np.abs(curvatures[0] - curvatures[1]), 0.9, axis=-1) > 0.7).any())
