@@ -32,7 +32,7 @@ def summarise(counts: np.ndarray) -> np.ndarray:
 def load_jaxbayes(shuffle: str) -> Simulator:
     import pandas  # noqa: F401  (imports are timed apart, for every contender)
 
-    import jaxbayes.playlist.simulation.launch  # noqa: F401
+    import jaxbayes.playlist.process.batches  # noqa: F401
     from jaxbayes import playlist
 
     kinds: dict[str, Any] = {name: playlist.Weighted(values) for name, values in WEIGHTS.items()}
@@ -91,7 +91,7 @@ def contenders(shuffle: str) -> list[Contender]:
 
 
 def _alias(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from jaxbayes.playlist.process.song_sets import alias_table
+    from jaxbayes.playlist.process.day import alias_table
 
-    limit, other = np.divmod(alias_table(weights, len(weights))["entries"], 2**32)
+    limit, other = np.divmod(alias_table(weights, len(weights)).entries, 2**32)
     return limit / 2**32, other.astype(int)

@@ -32,12 +32,10 @@ INTERNAL = {
     "EventFit": "plan score_halves",
     "FewerRepeats": "grouping",
     "Fit": "checked design remarks sample sampled scorer",
-    "Forecast": "along",
     "Posterior": "coords dims measured measures",
     "Runs": "by_setting results",
     "Simulation": "runs scenario tallies",
     "SpreadArtists": "grouping",
-    "Status": "headline remarks",
     "StopRule": "goal",
     "Weighted": "grouping",
 }

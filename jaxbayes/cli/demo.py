@@ -2,7 +2,7 @@
 
 from jaxbayes.cli.engagement import fit_as_json, fit_as_text
 from jaxbayes.cli.options import AsJson, Seed
-from jaxbayes.cli.playlist_json import as_numbers, decision_as_json
+from jaxbayes.cli.playlist import as_numbers, decision_as_json
 from jaxbayes.cli.printing import as_text, print_json, records
 
 _USERS = 100_000

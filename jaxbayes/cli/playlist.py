@@ -1,71 +1,68 @@
-"""`jaxbayes playlist heard|remaining|stop|status`: the exact answers, which need no JAX."""
+"""`jaxbayes playlist ...`. Only `simulate` and `sweep` import JAX."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from jaxbayes.cli import playlist_options as options
-from jaxbayes.cli import playlist_simulation
-from jaxbayes.cli.options import AsJson, Seed
-from jaxbayes.cli.playlist_json import (
-    as_numbers,
-    decision_as_json,
-    remaining_as_json,
-    status_as_json,
+from jaxbayes.cli.options import Seed, numbers
+from jaxbayes.cli.playlist_options import Beliefs, Shown, typed, with_groups
+from jaxbayes.cli.printing import (
+    leave_output_to_first_process,
+    print_json,
+    records,
+    show_rows,
+    write_rows,
 )
-from jaxbayes.cli.printing import print_json, write_rows
 from jaxbayes.errors import InputError
-from jaxbayes.files import check_outputs
+
+if TYPE_CHECKING:
+    from jaxbayes.playlist import BadLeft, Decision, Discrete
 
 app = typer.Typer(help="Curate a playlist by shuffling it.", no_args_is_help=True)
 
 
 @app.command()
+@with_groups
 def heard(
-    context: typer.Context,
+    *,
     songs: options.Songs,
-    plays: Annotated[int | None, typer.Option(metavar="N", help="Plays so far.")] = None,
+    plays: Annotated[int | None, Option(metavar="N", help="Plays so far.")] = None,
     plays_per_day: options.PlaysPerDay = None,
     log: options.LogFile = None,
-    prior: options.Prior = "1,1",
-    removal: options.Removal = "1",
+    beliefs: Beliefs,
     seed: Seed = 0,
-    report: options.Report = None,
-    as_json: AsJson = False,
+    shown: Shown,
 ) -> None:
     """How many different songs have I heard?
 
     With --plays, nothing is taken to be removed, and without --plays-per-day every play is an
     independent pick. With --log, removals are allowed for.
     """
-    if (plays is None) == (log is None) or (log and plays_per_day is not None):
-        raise InputError("Give either --plays, with --plays-per-day if you like, or --log FILE.")
-    if log is None and (prior, removal) != ("1,1", "1"):
-        raise InputError("--prior and --removal apply only to a log. Give --log FILE.")
-    check_outputs([log] if log else [], report, table=None)
+    shown.check(log)
     from jaxbayes import playlist
+    from jaxbayes.playlist.distribution import NamedCounts
 
-    if log is None:
+    answers: list[Any]
+    if log is not None and plays is None and plays_per_day is None:
+        answers = [playlist.heard_so_far(songs, log, **beliefs.arguments(), seed=seed)]
+    elif log is not None or plays is None:
+        raise InputError("Give either --plays, with --plays-per-day if you like, or --log FILE.")
+    elif beliefs != Beliefs():
+        raise InputError("--prior and --removal apply only to a log. Give --log FILE.")
+    else:
         questions = playlist.distinct_heard, playlist.repeats, playlist.heard_once
         answers = [ask(songs, plays, plays_per_day=plays_per_day) for ask in questions]
-    else:
-        given = options.log_arguments(context.params)
-        answers = [playlist.heard_so_far(songs, **given, seed=seed)]
     labels = f"Different songs heard, of {songs:,}", "Repeats", "Songs heard exactly once"
-    named = dict(zip(labels, answers, strict=False))
-    if report:
-        from jaxbayes.playlist.pictures.page import write_answers
-
-        options.write_report(partial(write_answers, named), report)
-    if as_json:
-        print_json(
-            dict(zip(("heard", "repeats", "heard_once"), map(as_numbers, answers), strict=False))
-        )
+    counts = NamedCounts(dict(zip(labels, answers, strict=False)))
+    shown.write_report(counts)
+    if shown.as_json:
+        keys = "heard", "repeats", "heard_once"
+        print_json(dict(zip(keys, map(as_numbers, answers), strict=False)))
         return
-    for label, answer in named.items():
-        print(f"{label}: {answer}.")
+    print(counts)
     if log is None and plays_per_day is None:
         print(
             "This assumes that each play is an independent pick. "
@@ -74,113 +71,180 @@ def heard(
 
 
 @app.command()
-def remaining(
-    context: typer.Context,
-    songs: options.Songs,
-    log: options.LogFile = None,
-    played: options.Played = None,
-    bad: options.FoundBad = None,
-    prior: options.Prior = "1,1",
-    removal: options.Removal = "1",
-    plays_per_day: options.PlaysPerDay = None,
-    report: options.Report = None,
-    as_json: AsJson = False,
-) -> None:
+@with_groups
+def remaining(plays: options.LogOrTotals, beliefs: Beliefs, shown: Shown) -> None:
     """How many bad songs remain?"""
-    if log and plays_per_day is not None:
+    if plays.log and plays.plays_per_day is not None:
         raise InputError("--plays-per-day applies only to --played: a log has its own days.")
-    given = options.log_arguments(context.params)
-    check_outputs([log] if log else [], report, table=None)
+    log = plays.as_log(beliefs)
+    shown.check(plays.log)
     from jaxbayes.playlist import bad_left
 
-    left = bad_left(songs, **given)
-    options.write_report(left.report, report)
-    if as_json:
-        print_json(remaining_as_json(left))
+    left = bad_left(plays.songs, log, **beliefs.arguments())
+    shown.write_report(left)
+    if shown.as_json:
+        print_json(_remaining_as_json(left))
     else:
         none_left = f"The chance that none is left: {left.cdf(0):.3g}."
         print(left.finding, none_left, left.assumptions, sep="\n")
 
 
 @app.command()
+@with_groups
 def stop(
-    context: typer.Context,
-    songs: options.Songs,
-    log: options.LogFile = None,
-    played: options.Played = None,
-    bad: options.FoundBad = None,
-    at_most: options.AtMost = None,
-    share: options.Share = None,
-    confidence: options.Confidence = None,
-    prior: options.Prior = "1,1",
-    removal: options.Removal = "1",
-    clean_run: options.CleanRun = None,
-    plays_per_day: options.PlaysPerDay = None,
+    *,
+    plays: options.LogOrTotals,
+    rule: options.RuleOptions,
+    beliefs: Beliefs,
     seed: Seed = 0,
-    report: options.Report = None,
-    as_json: AsJson = False,
+    shown: Shown,
 ) -> None:
     """Can I stop, and if not, when?"""
-    given = options.log_arguments(context.params)
-    check_outputs([log] if log else [], report, table=None)
+    log = plays.as_log(beliefs)
+    shown.check(plays.log)
     from jaxbayes.playlist import should_stop
 
-    rule = options.rule_options(context.params)
-    decision = should_stop(songs, **given, **rule, plays_per_day=plays_per_day, seed=seed)
-    options.write_report(decision.report, report)
-    if as_json:
+    given = beliefs.arguments() | typed(rule)
+    decision = should_stop(plays.songs, log, **given, plays_per_day=plays.plays_per_day, seed=seed)
+    shown.write_report(decision)
+    if shown.as_json:
         print_json(decision_as_json(decision))
     else:
         print(decision)
 
 
 @app.command()
+@with_groups
 def status(
-    context: typer.Context,
-    history: options.History,
-    playlist: options.PlaylistFile,
-    name: options.Name = None,
-    original: options.Original = None,
-    since: options.Since = None,
-    min_seconds: options.MinSeconds = 0,
-    at_most: options.AtMost = None,
-    share: options.Share = None,
-    confidence: options.Confidence = None,
-    prior: options.Prior = "1,1",
-    removal: options.Removal = "1",
+    *,
+    files: options.Exports,
+    goal: options.GoalOptions,
+    beliefs: Beliefs,
     plays_per_day: options.PlaysPerDay = None,
-    output: Annotated[Path | None, typer.Option(help="Write the songs not yet heard here.")] = None,
+    output: Annotated[Path | None, Option(help="Write the songs not yet heard here.")] = None,
     seed: Seed = 0,
-    report: options.Report = None,
-    as_json: AsJson = False,
+    shown: Shown,
 ) -> None:
     """Answer all three questions from a Spotify export.
 
     Bad songs left and when to stop need --original, since no export records a removal.
     """
-    check_outputs([*filter(None, (history, playlist, original))], report, table=output)
+    shown.check(files.history, files.playlist, files.original, table=output)
     from jaxbayes.playlist import status
 
-    found = status(
-        history=history,
-        playlist=playlist,
-        name=name,
-        original=original,
-        since=since,
-        min_seconds=min_seconds,
-        **options.rule_options(context.params),
-        **options.model_arguments(prior, removal),
-        plays_per_day=plays_per_day,
-        seed=seed,
-    )
+    given = typed(files) | typed(goal) | beliefs.arguments()
+    found = status(**given, plays_per_day=plays_per_day, seed=seed)
     if output:
         write_rows(found.unheard_songs, output)
-    options.write_report(found.report, report)
-    if as_json:
-        print_json(status_as_json(found))
+    shown.write_report(found)
+    if shown.as_json:
+        decision = None if found.decision is None else decision_as_json(found.decision)
+        print_json(
+            vars(found) | {"decision": decision, "unheard_songs": records(found.unheard_songs)}
+        )
     else:
         print(found)
 
 
-app.command()(playlist_simulation.simulate)
-app.command()(playlist_simulation.sweep)
+@app.command()
+@with_groups
+def simulate(
+    *,
+    songs: options.Songs,
+    plays_per_day: Annotated[str, Option(metavar="N[,N...]", help="A list is taken in turn.")],
+    bad: Annotated[int | None, Option(metavar="N", help="Bad songs at the start.")] = None,
+    log: Annotated[
+        str | None, Option(metavar="FILE", help="Instead of --bad: go on from this log.")
+    ] = None,
+    days: Annotated[int | None, Option(metavar="N", help="Optional with a rule.")] = None,
+    runs: options.Runs = 10_000,
+    removal: options.Removal = "1",
+    plays_variance: Annotated[float | None, Option(help="Makes day lengths vary.")] = None,
+    shuffle: options.ShuffleOptions,
+    run: options.RunOptions,
+    output: Annotated[Path | None, Option(help="Write each day's summary here.")] = None,
+    shown: Shown,
+) -> None:
+    """Simulate many listeners in one setting."""
+    if (bad is None) == (log is None):
+        raise InputError("Give either --bad, or --log FILE to draw it from the posterior.")
+    shown.check(log, table=output)
+    from jaxbayes import playlist
+
+    lengths, beliefs = numbers("--plays-per-day", plays_per_day), Beliefs(run.prior, removal)
+    kind, *others = shuffle.shuffles()
+    if others:
+        raise InputError(
+            f"--shuffle is {shuffle.shuffle!r}. Give one kind, or use sweep for several."
+        )
+    start: dict[str, Any]
+    if log is None:
+        start = {"songs": songs, "bad": bad, "removal": beliefs.removal_chance()}
+    else:
+        left = playlist.bad_left(songs, log, **beliefs.arguments())
+        start = {"songs": left.songs_left, "bad": left, "removal": left.removal}
+    result = playlist.simulate(
+        **start,
+        plays_per_day=lengths if len(lengths) > 1 else lengths[0],
+        days=days,
+        runs=runs,
+        shuffle=kind,
+        plays_variance=plays_variance,
+        **run.arguments(has_log=log is not None),
+    )
+    if output or shown.report or shown.as_json:
+        by_day = result.by_day  # which may need all the processes of a cluster
+    leave_output_to_first_process()
+    if output:
+        write_rows(by_day, output)
+    shown.write_report(result)
+    if shown.as_json:
+        summary = result.summary().to_dict("index")
+        print_json({"runs": runs, "summary": summary, "by_day": records(by_day)})
+    else:
+        print(result)
+
+
+@app.command()
+@with_groups
+def sweep(
+    *,
+    grid: options.SweepAxes,
+    runs: options.Runs = 1000,
+    shuffle: options.ShuffleOptions,
+    run: options.RunOptions,
+    output: Annotated[Path | None, Option(help="Write to this .csv or .parquet.")] = None,
+    shown: Shown,
+) -> None:
+    """Simulate every combination of the values given. Prints CSV unless told otherwise."""
+    shown.check(table=output)
+    axes: dict[str, Any] = {
+        name: numbers(f"--{name.replace('_', '-')}", text) for name, text in typed(grid).items()
+    }
+    from jaxbayes.playlist import sweep
+
+    frame = sweep(**axes | run.arguments(), runs=runs, shuffle=shuffle.shuffles())
+    leave_output_to_first_process()
+    shown.write_report(frame)
+    show_rows([frame], output, shown.as_json)
+
+
+def as_numbers(law: "Discrete") -> dict[str, object]:
+    low, high = law.interval(0.95)
+    quantiles = {"low": low, "median": law.median(), "high": high}
+    return {"mean": law.mean(), "sd": law.std(), **quantiles, "method": law.method}
+
+
+def decision_as_json(decision: "Decision") -> dict[str, object]:
+    plain = "stop", "probability", "days_left", "days_without_shuffling", "plays_per_day", "advice"
+    return (
+        {name: getattr(decision, name) for name in plain}
+        | {"goal": str(decision.rule.goal), "days_to_goal": as_numbers(decision.days_to_goal)}
+        | _remaining_as_json(decision.bad_left)
+    )
+
+
+def _remaining_as_json(left: "BadLeft") -> dict[str, object]:
+    plain = "songs_left removed unheard removal removal_interval uneven_plays assumptions"
+    found = {"bad_left": as_numbers(left), "probability_none_left": float(left.cdf(0))}
+    return found | {name: getattr(left, name) for name in plain.split()}

@@ -1,35 +1,50 @@
 """Distributions on whole numbers, with the methods of SciPy's."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.display import Displayed
 
+if TYPE_CHECKING:
+    from jaxbayes.canvas import Panel
+
 _ROUNDING = 1e-12  # a cdf that equals q in exact arithmetic must count as reaching it
 
 
 class Law(NamedTuple):
+    """A probability mass function, as a table."""
+
     values: np.ndarray  # ascending
     chances: np.ndarray
     method: str = "exact"
 
     @classmethod
-    def starting_at(cls, low: int, chances: np.ndarray, method: str = "exact") -> "Law":
+    def starting_at(cls, low: int, chances: np.ndarray, method: str = "exact") -> Law:
         return cls(low + np.arange(len(chances)), chances / chances.sum(), method)
 
     @classmethod
-    def from_runs(cls, runs: np.ndarray) -> "Law":
+    def from_runs(cls, runs: np.ndarray) -> Law:
         values, counts = np.unique(runs, return_counts=True)
         return cls(values.astype(np.int64), counts / len(runs), "simulation")
 
 
 class Discrete(Displayed):
-    """The law is worked out when first needed. `moments` may give the mean and variance apart."""
+    """The distribution of a count, with the methods of a frozen SciPy distribution.
+
+    The law is worked out when first needed. `moments` may give the mean and variance without it.
+
+    Example:
+        heard = distinct_heard(960, 800)
+        print(heard.mean(), heard.interval(0.95), heard.cdf(550))
+    """
 
     def __init__(
         self, law: Callable[[], Law], moments: Callable[[], tuple[float, float]] | None = None
@@ -37,7 +52,7 @@ class Discrete(Displayed):
         self._make_law, self._make_moments = law, moments
 
     @staticmethod
-    def of(law: Law) -> "Discrete":
+    def of(law: Law) -> Discrete:
         return Discrete(lambda: law)
 
     def __repr__(self) -> str:
@@ -45,7 +60,7 @@ class Discrete(Displayed):
         how = "" if self.exact else f", by {self.method}"
         return f"{self.mean():,.1f} on average (95% interval {low:,} to {high:,}{how})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         finished = {"law": self.law, "_moments": self._moments}
         return vars(self) | finished | {"_make_law": None, "_make_moments": None}
 
@@ -81,18 +96,18 @@ class Discrete(Displayed):
         possible = self.law.values[self.law.chances > 0]
         return int(possible[0]), int(possible[-1])
 
-    def pmf(self, k: Any) -> Any:
+    def pmf(self, k: ArrayLike) -> np.ndarray:
         index = np.searchsorted(self.law.values, k).clip(max=len(self.law.values) - 1)
         return self.law.chances[index] * (self.law.values[index] == k)
 
-    def cdf(self, k: Any) -> Any:
+    def cdf(self, k: ArrayLike) -> np.ndarray:
         return self._below[np.searchsorted(self.law.values, k, "right")]
 
-    def sf(self, k: Any) -> Any:
+    def sf(self, k: ArrayLike) -> np.ndarray:
         above = np.append(self.law.chances[::-1].cumsum()[::-1], 0.0).clip(max=1)
         return above[np.searchsorted(self.law.values, k, "right")]
 
-    def ppf(self, q: Any) -> Any:
+    def ppf(self, q: ArrayLike) -> np.ndarray:
         """The smallest value whose cdf is at least `q`."""
         q = np.asarray(q, dtype=float)
         if not ((q >= 0) & (q <= 1)).all():
@@ -105,10 +120,10 @@ class Discrete(Displayed):
         tail = (1 - fraction("confidence", confidence, ends=True)) / 2
         return int(self.ppf(tail)), int(self.ppf(1 - tail))
 
-    def rvs(self, size: Any = None, *, seed: int = 0) -> Any:
+    def rvs(self, size: int | tuple[int, ...] | None = None, *, seed: int = 0) -> np.ndarray:
         return self.ppf(np.random.default_rng(seed_number(seed)).random(size))
 
-    def mapped(self, offset: int, factor: int) -> "Discrete":
+    def mapped(self, offset: int, factor: int) -> Discrete:
         """The distribution of `offset + factor * x`."""
 
         def law() -> Law:
@@ -118,6 +133,11 @@ class Discrete(Displayed):
             )
 
         return Discrete(law, lambda: (offset + factor * self.mean(), factor**2 * self.var()))
+
+    def _panels(self) -> list[Panel]:
+        from jaxbayes.playlist import plots
+
+        return [plots.chances(self, "Distribution")]
 
     @cached_property
     def _below(self) -> np.ndarray:
@@ -134,6 +154,21 @@ class Discrete(Displayed):
         return float(mean), max(0.0, float(variance))
 
 
+class NamedCounts(Displayed):
+    """Several distributions on one page."""
+
+    def __init__(self, counts: dict[str, Discrete]) -> None:
+        self.counts = counts
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {law}." for name, law in self.counts.items())
+
+    def _panels(self) -> list[Panel]:
+        from jaxbayes.playlist import plots
+
+        return [plots.chances(law, name) for name, law in self.counts.items()]
+
+
 class DiscreteArray:
     """An array of distributions. Each method of `Discrete` broadcasts over it."""
 
@@ -143,7 +178,9 @@ class DiscreteArray:
     def __repr__(self) -> str:
         return f"Distributions with the means {self.mean()}"
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(
+        self, index: int | slice | tuple[int | slice, ...] | np.ndarray
+    ) -> Discrete | DiscreteArray:
         found = self._members[index]
         return found if isinstance(found, Discrete) else DiscreteArray(found)
 
@@ -158,13 +195,13 @@ class DiscreteArray:
         tail = (1 - fraction("confidence", confidence, ends=True)) / 2
         return self.ppf(tail), self.ppf(1 - tail)
 
-    def _each(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
+    def _each(self, function: Callable[..., object], *arguments: ArrayLike) -> np.ndarray:
         return np.array(
             np.frompyfunc(function, 1 + len(arguments), 1)(self._members, *arguments).tolist()
         )
 
 
-def for_each(make: Callable[..., Discrete], *arrays: np.ndarray) -> Any:
+def for_each(make: Callable[..., Discrete], *arrays: np.ndarray) -> Discrete | DiscreteArray:
     """`make` of scalars, or a DiscreteArray of it over arrays."""
     members = np.frompyfunc(lambda *values: make(*map(int, values)), len(arrays), 1)(*arrays)
     return members if isinstance(members, Discrete) else DiscreteArray(members)

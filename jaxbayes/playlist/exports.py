@@ -9,17 +9,20 @@ from datetime import date
 from numbers import Real
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike
-from jaxbayes.playlist.display import Displayed
+from jaxbayes.playlist.display import Displayed, first_rows
 from jaxbayes.playlist.exact.remaining import BadLeft
 from jaxbayes.playlist.exact.stopping import Decision, should_stop
-from jaxbayes.playlist.limits import beta_prior
+from jaxbayes.playlist.matching import Catalogue, PlaylistSong
+from jaxbayes.playlist.options import Prior, beta_prior
+from jaxbayes.readers.exports import Song, read_history, read_playlist, utc_day
+from jaxbayes.report.page import Block, Facts, Grid, Verdict
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from jaxbayes.playlist.matching import Catalogue, Entry
+    from jaxbayes.canvas import Panel
 
 _BRIEF_SECONDS = 30  # from which Spotify counts a stream
 
@@ -52,7 +55,7 @@ class Status(Displayed):
         write_table(self.unheard_songs, path)
 
     @property
-    def headline(self) -> str:
+    def _headline(self) -> str:
         return (
             f"{self.name!r}: you have heard {self.heard:,} of {self.songs:,} songs, in "
             f"{self.playlist_plays:,} of the history's {self.plays:,} plays. "
@@ -60,7 +63,7 @@ class Status(Displayed):
         )
 
     @property
-    def remarks(self) -> list[str]:
+    def _remarks(self) -> list[str]:
         """The notes, and the rows that were skipped."""
         lines = [*self.notes]
         for source, reasons in self.skipped.items():
@@ -69,12 +72,37 @@ class Status(Displayed):
         return lines
 
     def __repr__(self) -> str:
-        lines = [self.headline]
+        lines = [self._headline]
         if self.removed is not None:
             lines.append(f"Since the snapshot: {self.removed:,} removed, {self.added:,} added.")
         if self.decision is not None:
             lines.append(str(self.decision))
-        return "\n".join([*lines, *self.remarks])
+        return "\n".join([*lines, *self._remarks])
+
+    def _panels(self) -> list[Panel]:
+        from jaxbayes.playlist import plots
+
+        if self.decision is None:
+            return [plots.heard_bars(self.heard, self.unheard)]
+        return self.decision._panels()
+
+    def _answer(self) -> list[Block]:
+        counts = {"Songs": self.songs, "Heard": self.heard, "Not yet heard": self.unheard}
+        changes = {"Removed": self.removed, "Added": self.added}
+        facts = Facts({name: f"{n:,}" for name, n in (counts | changes).items() if n is not None})
+        if self.decision is None:
+            return [Verdict(self._headline), facts]
+        return [*self.decision._answer(), self._headline, facts]
+
+    def _details(self) -> dict[str, list[Block]]:
+        shown, cut = first_rows(self.unheard)
+        songs = self.unheard_songs[["title", "artist"]].iloc[shown].fillna("").to_numpy().tolist()
+        folded = "Show the songs" if len(songs) > 20 else ""
+        unheard = Grid(["Title", "Artist"], songs, cut, words=True, folded=folded)
+        return {
+            "Notes": [self._remarks] if self._remarks else [],
+            "Not yet heard": [unheard] if songs else [],
+        }
 
 
 def status(
@@ -88,7 +116,7 @@ def status(
     at_most: int = 0,
     share: float | None = None,
     confidence: float = 0.95,
-    prior: tuple[float, float] = (1, 1),
+    prior: Prior = (1, 1),
     removal: float | str = 1.0,
     plays_per_day: int | None = None,
     seed: int = 0,
@@ -111,12 +139,6 @@ def status(
         found = status(history="my_spotify_data.zip", playlist="now.csv", original="before.csv")
         print(found.heard, found.decision.stop)
     """
-    # These are slow to import, and the other exact answers do without them.
-    import pandas as pd
-
-    from jaxbayes.playlist.matching import Catalogue
-    from jaxbayes.readers.exports import Song, read_history, read_playlist, utc_day
-
     if not (isinstance(min_seconds, Real) and float(min_seconds) >= 0):
         raise InputError(f"min_seconds is {min_seconds!r}. Give a number of at least 0.")
     rule = at_most, share, confidence, beta_prior(prior), removal, plays_per_day
@@ -177,7 +199,7 @@ def status(
     )
 
 
-def _first_day(entries: list[Entry], changed: date | None) -> date:
+def _first_day(entries: list[PlaylistSong], changed: date | None) -> date:
     """The day from which plays are evidence, where the listener does not say.
 
     A song that played before the snapshot is in it only because it was kept, or was not yet being
@@ -189,11 +211,11 @@ def _first_day(entries: list[Entry], changed: date | None) -> date:
     return date.min if 2 * sum(day < changed for day in last) > len(last) else changed
 
 
-def _is_judged(entry: Entry, first_day: date) -> bool:
+def _is_judged(entry: PlaylistSong, first_day: date) -> bool:
     return bool(entry.plays) and entry.plays[-1].end.date() >= first_day
 
 
-def _as_log(entries: list[Entry], first_day: date) -> tuple[int, list[tuple[str, int, int]]]:
+def _as_log(entries: list[PlaylistSong], first_day: date) -> tuple[int, list[tuple[str, int, int]]]:
     """The `songs` and `log` that `should_stop` takes, from the songs that are a fair sample.
 
     Two kinds are not. A song removed without a play was not found by shuffling. A song added since
@@ -218,7 +240,7 @@ _NO_START = (
 )
 
 
-def _removal_notes(entries: list[Entry], first_day: date, estimated: bool) -> Iterator[str]:
+def _removal_notes(entries: list[PlaylistSong], first_day: date, estimated: bool) -> Iterator[str]:
     judged = {entry for entry in entries if _is_judged(entry, first_day)}
     if not estimated:
         yield (

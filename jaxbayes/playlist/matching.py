@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from jaxbayes.readers.exports import Play, Playlist, Song
 
@@ -25,7 +25,7 @@ _BETWEEN_ARTISTS = re.compile(r"[,;]|\s(?:feat\.?|ft\.?|featuring)\s")
 
 
 @dataclass(eq=False)
-class Entry:
+class PlaylistSong:
     """A song of the playlist or of the snapshot, and what became of it."""
 
     song: Song
@@ -39,8 +39,8 @@ class Catalogue:
     """Every song of the playlist or the snapshot once, in the playlist's order."""
 
     def __init__(self, playlist: Playlist, original: Playlist | None) -> None:
-        self._by_key: dict[tuple[str, str], Entry] = {}
-        self._by_uri: dict[str, Entry | None] = {}
+        self._by_key: dict[tuple[str, str], PlaylistSong] = {}
+        self._by_uri: dict[str, PlaylistSong | None] = {}
         self._unmatched: list[Song] = []
         self._add(playlist, [None] * len(playlist.items), "now")
         if original:
@@ -85,37 +85,31 @@ class Catalogue:
         found = {entry: song for song in self._unmatched for entry in unheard.candidates(song)}
         return [(entry.song, song) for entry, song in found.items()]
 
-    def _add(self, playlist: Playlist, found: list[Entry | None], side: str) -> None:
+    def _add(self, playlist: Playlist, found: list[PlaylistSong | None], side: str) -> None:
         for entry, (song, added) in zip(found, playlist.items, strict=True):
-            entry = self._by_key.setdefault(song.key, entry or Entry(song))
+            entry = self._by_key.setdefault(song.key, entry or PlaylistSong(song))
             entry.added_on = min(entry.added_on, added or date.min)
             setattr(entry, side, True)
             if song.uri and self._by_uri.setdefault(song.uri, entry) is not entry:
                 self._by_uri[song.uri] = None  # it does not tell two songs apart
 
-    def _same(self, song: Song) -> Entry | None:
+    def _same(self, song: Song) -> PlaylistSong | None:
         return self._by_key.get(song.key) or self._by_uri.get(song.uri)
 
 
 def _letters(text: str) -> str:
     """Without case, accents, punctuation or spaces, unless nothing else is there."""
     plain = unicodedata.normalize("NFKD", text.casefold().replace("&", "and"))
-    return _WITHOUT_PUNCTUATION(plain) or plain
+    return "".join(filter(_is_spelling, plain)) or plain
 
 
-class _Punctuation(dict[int, int | None]):
-    """A table for `str.translate`. Marks outside the Latin accents are parts of their letters."""
-
-    def __missing__(self, code: int) -> int | None:
-        kind = unicodedata.category(chr(code))
-        dropped = kind[0] in "PZC" or kind == "Sk" or 0x300 <= code < 0x370 or code == 0x2BC
-        return self.setdefault(code, None if dropped else code)
-
-    def __call__(self, text: str) -> str:
-        return text.translate(self)
-
-
-_WITHOUT_PUNCTUATION = _Punctuation()
+@cache
+def _is_spelling(letter: str) -> bool:
+    """Marks other than the Latin accents are parts of their letters."""
+    kind = unicodedata.category(letter)
+    return not (
+        kind[0] in "PZC" or kind == "Sk" or "\u0300" <= letter < "\u0370" or letter == "\u02bc"
+    )
 
 
 def _recording(title: str) -> str:
@@ -138,17 +132,17 @@ class _Spellings:
 
     def __init__(
         self,
-        songs: dict[Song, Entry],
+        songs: dict[Song, PlaylistSong],
         forms: tuple[Callable[[str], str], ...] = (_letters, _recording),
     ) -> None:
         self._songs, self._forms = songs, forms
         self._titles: dict[tuple[str, int], dict[str, list[Song]]] = {}
 
-    def find(self, song: Song) -> Entry | None:
+    def find(self, song: Song) -> PlaylistSong | None:
         found = self.candidates(song)
         return found[0] if len(found) == 1 else None
 
-    def candidates(self, song: Song) -> list[Entry]:
+    def candidates(self, song: Song) -> list[PlaylistSong]:
         artists = _artists(song.artist)
         known = [artist for artist in artists if artist in self._by_artist]
         for level, form in enumerate(self._forms if known else ()):

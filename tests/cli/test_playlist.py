@@ -1,6 +1,8 @@
 import io
 import json
 import re
+import subprocess
+import sys
 from itertools import product
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pandas as pd
 import pytest
 
 import jaxbayes as jb
+from tests.exports import archive, extended, playlists
 from tests.playlist import twins
 
 LOG = [(40, 12), (40, 10), (35, 9), (40, 11), (25, 5)]
@@ -21,18 +24,26 @@ def log(command):
     Path("log.csv").write_text("\n".join(["day,plays,removed", *rows]))
 
 
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        ("heard --songs 960 --plays 800", "heard, of 960: 543.0 on average"),
-        ("remaining --songs 960 --played 21 --bad 6", "285.8 on average (95% interval 128 to 474)"),
-        ("stop --songs 960 --log log.csv", "Keep going"),
-    ],
-)
-def test_exact_commands_answer_in_words_without_jax(process, line, words):
-    done = process(f"playlist {line}", "-X", "importtime")
-    assert words in done.stdout
-    assert not re.search(r"\| +(jax|scipy\.stats)$", done.stderr, re.MULTILINE)
+def test_exact_commands_answer_in_words_without_jax(tmp_path):
+    archive(
+        tmp_path / "my.zip",
+        {"endsong_0.json": [extended("A")], "Playlist1.json": playlists(Mix="AB")},
+    )
+    answers = {
+        "heard --songs 960 --plays 800": "heard, of 960: 543.0 on average",
+        "remaining --songs 960 --played 21 --bad 6": "285.8 on average (95% interval 128 to 474)",
+        "stop --songs 960 --log log.csv": "Keep going",
+        "status --history my.zip --playlist my.zip --original my.zip": "heard 1 of 2 songs",
+    }
+    code = f"""
+import sys
+from jaxbayes.cli.main import app
+for line in {[*answers]}:
+    app(["playlist", *line.split()], standalone_mode=False)
+assert not {{"jax", "scipy.stats"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert [words for words in answers.values() if words not in done.stdout] == []
 
 
 def test_json_agrees_with_python(command):
@@ -76,8 +87,10 @@ def test_sweep(command):
     expected = jb.playlist.sweep(
         songs=[500, 960], bad=[0, 50, 100], plays_per_day=40, days=20, runs=200
     )
-    pd.testing.assert_frame_equal(pd.read_parquet("grid.parquet"), expected)
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(command(line).out)), expected)
+    pd.testing.assert_frame_equal(pd.read_parquet("grid.parquet"), pd.DataFrame(expected))
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(command(line).out)), pd.DataFrame(expected)
+    )
 
 
 @pytest.mark.parametrize(

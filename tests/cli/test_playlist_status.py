@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 
@@ -13,13 +12,6 @@ def files(tmp_path):
     plays, now = [extended("A"), extended("B")], playlists(Mix="BCD")
     archive(tmp_path / "my.zip", {"endsong_0.json": plays, "Playlist1.json": now})
     write(tmp_path / "old.json", playlists(Mix="ABCD"))
-
-
-def test_status_answers_in_words_without_jax(process):
-    done = process(f"{STATUS} --original old.json", "-X", "importtime")
-    assert "heard 2 of 4 songs" in done.stdout
-    assert "Keep going" in done.stdout
-    assert not re.search(r"\| +jax$", done.stderr, re.MULTILINE)
 
 
 def test_json_and_the_unheard_songs(command, tmp_path):

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbayes as jb
-from jaxbayes.playlist import forecast
-from jaxbayes.playlist.exact import forecasting
-from jaxbayes.playlist.exact.removal_chain import RemovalChain
+from jaxbayes.playlist import forecast, forecasting
+from jaxbayes.playlist.exact.chains import RemovalChain
 from tests.playlist.twins import enumerated
 
 
@@ -32,9 +31,9 @@ def test_the_big_reference_playlist(exact):
 def test_the_tiny_reference_playlist(exact):
     for name, case in exact["process"]["tiny"].items():
         removal = Fraction(name[2:])
-        kernel = RemovalChain(4, 2, float(removal)).kernel(range(3)).chances[0]
-        for row, expected in zip(kernel, case["kernel_P_removed_given_badleft"], strict=True):
-            assert list(row[: len(expected)]) == list(map(number, expected))
+        for bad, expected in enumerate(case["kernel_P_removed_given_badleft"]):
+            day = forecast(songs=4 + bad, bad=bad, plays_per_day=2, days=1, removal=removal)
+            assert list(day.bad_left.pmf(np.arange(bad, -1, -1))) == list(map(number, expected))
         for day, values in case["after_day"].items():
             ahead = forecast(songs=6, bad=2, plays_per_day=2, days=int(day), removal=removal)
             for label, law in (("bad_left", ahead.bad_left), ("heard", ahead.heard)):
@@ -89,7 +88,7 @@ def test_imperfect_removal_gives_exact_moments_and_labelled_quantiles():
     ("bad", "plays", "removal"),
     [
         (900, 10, 1.0),
-        (900, 10, 0.5),
+        pytest.param(900, 10, 0.5, marks=pytest.mark.thorough),
         (900, 300, 0.7),
         (1990, 5, 1.0),
         (2000, 3, 1.0),
@@ -119,6 +118,7 @@ def test_striding_over_counts_changes_nothing(monkeypatch):
     assert found[1:] == pytest.approx((plain.heard.mean(), plain.heard.std()), rel=1e-7)
 
 
+@pytest.mark.thorough
 def test_a_million_songs():
     ahead = forecast(songs=10**6, bad=20_000, plays_per_day=40, days=365)
     assert ahead.bad_left.mean() == pytest.approx(20_000 * (1 - 40e-6) ** 365, abs=0.1)

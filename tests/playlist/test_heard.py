@@ -73,6 +73,7 @@ def test_a_million_songs(ask, plays, per_day):
     assert chances @ (values - law.mean()) ** 2 == pytest.approx(law.var(), rel=1e-6, abs=1e-9)
 
 
+@pytest.mark.thorough
 def test_a_large_playlist_against_plain_draws():
     rng = np.random.default_rng(0)
     counts = [np.bincount(rng.integers(0, 20_000, 9000)) for _ in range(3000)]

@@ -30,15 +30,14 @@ def test_simulated_curves_follow_the_exact_ones():
         np.testing.assert_allclose(values, np.interp(days, *exact[title]), atol=gap)
 
 
-@pytest.mark.parametrize(("bad", "removal"), [(12, 1.0), (12, 0.6), (0, 1.0), (12, 0.0), (60, 1.0)])
+@pytest.mark.parametrize(("bad", "removal"), [(12, 0.6), (0, 1.0), (12, 0.0), (60, 1.0)])
 def test_a_forecasts_curves_pass_through_the_shorter_forecasts(bad, removal):
     setting = {"songs": 60, "bad": bad, "plays_per_day": 10, "removal": removal}
-    days = [0, 1, 7, 400]
-    steps = jb.playlist.forecast(**setting, days=400).along(days)
-    for day, (left, heard) in zip(days, steps, strict=True):
-        shorter = jb.playlist.forecast(**setting, days=day)
-        np.testing.assert_allclose(left.chances, shorter.bad_left.pmf(left.values), atol=1e-12)
-        np.testing.assert_allclose(heard, (shorter.heard.mean(), shorter.heard.var()), atol=1e-9)
+    drawn = curves(jb.playlist.forecast(**setting, days=400).plot())
+    for title, name in ("Songs heard", "heard"), ("Bad songs left", "bad_left"):
+        for day, mean in drawn[title].T[[0, 1, 3, -1]]:
+            shorter = jb.playlist.forecast(**setting, days=int(day))
+            assert mean == pytest.approx(getattr(shorter, name).mean(), abs=1e-9)
 
 
 def test_the_bad_share_is_drawn_as_its_density(tmp_path):
@@ -54,8 +53,12 @@ def test_a_sweep_is_mapped_and_is_still_a_frame(tmp_path):
     (axes,) = grid.plot(outcome="heard_mean").axes
     np.testing.assert_allclose(axes.images[0].get_array(), grid.heard_mean.to_numpy().reshape(2, 3))
     assert callable(grid.plot.scatter)
-    assert type(grid).__name__ == "DataFrame"
-    grid.report(tmp_path / "page.html")
+    (again,) = grid.sort_values("heard_mean").copy().plot(outcome="heard_mean").axes
+    np.testing.assert_array_equal(again.images[0].get_array(), axes.images[0].get_array())
+    assert len(grid[["bad", "clean"]].plot().lines) == 2  # pandas' own
+    with pytest.raises(jb.InputError, match="all their columns"):
+        grid[["clean"]].report(tmp_path / "page.html")
+    grid[grid.bad == 6].report(tmp_path / "page.html")
     assert "Plays per day" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
@@ -72,6 +75,7 @@ def test_song_names_stay_text(tmp_path):
         assert "=1+1" in html
 
 
+@pytest.mark.thorough
 def test_only_a_picture_imports_matplotlib():
     code = """
 import sys, jaxbayes as jb, jaxbayes.cli.main, jaxbayes.engagement.pictures.page

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxbayes.playlist.process import picks, song_sets
+from jaxbayes.playlist.process import day, picks
 from tests.monte_carlo import LEAST_P, fit_p_value
+
+pytestmark = pytest.mark.thorough
 
 RUNS = 3000
 STREAMS = np.random.default_rng(0).integers(2**64, size=RUNS, dtype=np.uint64)
@@ -39,8 +41,8 @@ def test_empty_groups_at_the_end_change_no_split():
 
 @pytest.mark.parametrize("bad", [120, 300])
 def test_bad_songs_fall_evenly_among_single_songs(bad):
-    data = {"sizes": np.arange(320) < 300, "evenly": song_sets.alias_table(np.ones(300), 320)}
-    songs = jax.jit(song_sets.SongSets.unplayed)(STREAMS, jnp.full(RUNS, bad, "int32"), data)
+    data = np.arange(320) < 300, day.alias_table(np.ones(300), 320)
+    songs = jax.jit(day.SongSets.unplayed)(STREAMS, jnp.full(RUNS, bad, "int32"), *data)
     by_word = np.bitwise_count(np.asarray(songs.bad)).astype(int)
     assert (by_word.sum(axis=0) == bad).all()
     assert not (songs.bad & ~songs.present).any()

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.playlist import bad_left, counting, heard_so_far
-from jaxbayes.playlist.exact import from_songs
+from jaxbayes.playlist import bad_left, combinatorics, heard_so_far
+from jaxbayes.playlist.exact import likelihood
 from tests.monte_carlo import LEAST_P, assert_share, same_law_p_value
 from tests.playlist import twins
 
@@ -55,8 +55,8 @@ def test_daily_counts_against_the_plain_sum(seed, bad, plays, removal):
 
 
 def test_long_days_against_the_plain_sum():
-    log = [(400, 100), (350, 60)]
-    assert_is(bad_left(600, log, removal=0.6), twins.joint_from_counts(600, log, (1, 1), 0.6))
+    log = [(350, 8), (60, 3)]  # the first is long enough for its sum to be cut to a window
+    assert_is(bad_left(400, log, removal=0.6), twins.joint_from_counts(400, log, (1, 1), 0.6))
 
 
 @given(SEEDS, st.integers(0, 8), REMOVALS)
@@ -98,9 +98,9 @@ def test_a_later_removal_starts_an_estimate_that_covers_the_truth():
 @pytest.mark.parametrize("removal", [1.0, 0.8])
 def test_interpolating_a_large_playlist_changes_nothing(removal, monkeypatch):
     log = [(40, 12), (40, 0), (300, 70)]
-    monkeypatch.setattr(counting, "_WORTH_INTERPOLATING", 0)
+    monkeypatch.setattr(combinatorics, "_WORTH_INTERPOLATING", 0)
     quick = bad_left(9000, log, removal=removal).law.chances
-    monkeypatch.setattr(counting, "_WORTH_INTERPOLATING", np.inf)
+    monkeypatch.setattr(combinatorics, "_WORTH_INTERPOLATING", np.inf)
     np.testing.assert_allclose(
         quick, bad_left(9000, log, removal=removal).law.chances, 1e-7, 1e-200
     )
@@ -109,9 +109,9 @@ def test_interpolating_a_large_playlist_changes_nothing(removal, monkeypatch):
 @pytest.mark.parametrize(("days", "removal"), [(8, 0.2), (30, 0.7), (30, "estimate")])
 def test_leaving_out_implausibly_many_missed_songs_changes_nothing(days, removal, monkeypatch):
     *_, (log, _) = twins.listen(900, 400, [100] * days, 0.6, seed=1)
-    monkeypatch.setattr(from_songs, "_FIRST_TRY", 2)
+    monkeypatch.setattr(likelihood, "_FIRST_TRY", 2)
     quick = bad_left(900, log, removal=removal)
-    monkeypatch.setattr(from_songs, "_FIRST_TRY", 900)
+    monkeypatch.setattr(likelihood, "_FIRST_TRY", 900)
     full = bad_left(900, log, removal=removal)
     np.testing.assert_allclose(quick.log_joint, full.log_joint, 1e-12)
     assert quick.removal == pytest.approx(full.removal, rel=1e-12)

@@ -13,9 +13,10 @@ from jaxbayes.playlist import (
     distinct_heard,
     forecast,
     simulate,
+    simulation,
     sweep,
 )
-from jaxbayes.playlist.simulation import launch, simulating
+from jaxbayes.playlist.process import batches
 from tests.monte_carlo import LEAST_P, LIMIT, fit_p_value, same_law_p_value
 from tests.playlist import twins
 
@@ -77,7 +78,8 @@ TWINS = {
 
 
 @pytest.mark.parametrize(
-    ("bad", "lengths", "removal"), [(16, [9, 14, 0, 9, 12], 0.6), (36, [25, 101, 3], 0.4)]
+    ("bad", "lengths", "removal"),
+    [(16, [9, 14, 0, 9, 12], 0.6), pytest.param(36, [25, 101, 3], 0.4, marks=pytest.mark.thorough)],
 )
 @pytest.mark.parametrize("name", TWINS)
 def test_each_shuffle_matches_its_song_by_song_twin(name, bad, lengths, removal):
@@ -120,6 +122,7 @@ def test_with_replacement_is_the_bagging_law():
     assert fit_p_value(runs.heard, distinct_heard(960, 800)) > LEAST_P
 
 
+@pytest.mark.thorough
 def test_equal_weights_with_certain_removal_are_a_uniform_shuffle():
     runs = simulate(**BIG, shuffle=Weighted(1 + 1e-9 * np.arange(960)), runs=3000)
     assert fit_p_value(runs.heard, forecast(**BIG).heard) > LEAST_P
@@ -131,6 +134,16 @@ def test_random_day_lengths_and_bad_songs():
     assert fit_p_value(runs.bad_left, left) > LEAST_P
     lengths = stats.nbinom(19**2 / (302 - 19), 19 / 302)
     assert same_law_p_value(runs.heard, lengths.rvs(20_000, random_state=0)) > LEAST_P
+
+
+@pytest.mark.parametrize(
+    ("mean", "variance", "law"),
+    [(19, 302, stats.nbinom(19**2 / 283, 19 / 302)), (400, 400, stats.poisson(400))],
+)
+def test_uneven_days_are_scipys_distributions(mean, variance, law):
+    by_variance = simulate(**BIG | {"plays_per_day": mean}, plays_variance=variance, runs=200)
+    by_law = simulate(**BIG | {"plays_per_day": law}, runs=200)
+    np.testing.assert_array_equal(by_variance.heard, by_law.heard)
 
 
 def test_by_day_summarises_every_run():
@@ -145,7 +158,9 @@ def test_by_day_summarises_every_run():
             assert runs.summary().loc[name, "se"] == pytest.approx(stats.sem(values))
 
 
-@pytest.mark.parametrize("shuffle", ["uniform", "artists"])
+@pytest.mark.parametrize(
+    "shuffle", ["uniform", pytest.param("artists", marks=pytest.mark.thorough)]
+)
 def test_batch_size_and_cores_change_nothing(shuffle, monkeypatch):
     first = simulate(**BIG, runs=3000, shuffle=shuffle)
     monkeypatch.setattr(threads, "core_count", lambda: 1)
@@ -177,6 +192,7 @@ def test_a_sweep_is_its_simulations_and_compiles_once(compilations):
     assert not compilations
 
 
+@pytest.mark.thorough
 def test_a_sweep_over_sizes_of_groups_compiles_once(compilations):
     setting = BIG | {"shuffle": "artists", "runs": 50}
     frame = sweep(**setting | {"songs": range(500, 1500, 100)})
@@ -186,7 +202,7 @@ def test_a_sweep_over_sizes_of_groups_compiles_once(compilations):
 
 def test_days_too_many_to_count_unasked_are_counted_on_demand(monkeypatch):
     eager = simulate(**BIG, runs=500)
-    monkeypatch.setattr(simulating, "_FREE_TALLY_CELLS", 0)
+    monkeypatch.setattr(simulation, "_FREE_TALLY_CELLS", 0)
     lazy = simulate(**BIG, runs=500)
     assert not lazy.runs.tallies
     np.testing.assert_array_equal(lazy.heard, eager.heard)
@@ -194,12 +210,12 @@ def test_days_too_many_to_count_unasked_are_counted_on_demand(monkeypatch):
 
 
 def test_a_few_long_runs_do_not_fill_a_large_batch(monkeypatch):
-    batches = []
-    monkeypatch.setattr(launch, "monte_carlo", lambda *_, batch, **__: batches.append(batch))
+    sizes = []
+    monkeypatch.setattr(batches, "monte_carlo", lambda *_, batch, **__: sizes.append(batch))
     simulate(songs=100_000, bad=28_000, plays_per_day=10_000, days=1000, runs=200)
     for runs in (200, 10_000):  # short runs share one compiled program
         simulate(**BIG, runs=runs)
-    assert batches == [32, 8192, 8192]
+    assert sizes == [32, 8192, 8192]
 
 
 def test_a_sweep_over_shuffles_and_rules():

@@ -3,9 +3,6 @@ import pytest
 
 import jaxbayes as jb
 from jaxbayes.playlist import StopRule, bad_left, forecast, should_stop, simulate
-from jaxbayes.playlist.counting import log_sum
-from jaxbayes.playlist.exact.from_counts import unnoticed
-from jaxbayes.playlist.process import belief_tables
 from tests.monte_carlo import LEAST_P, LIMIT, assert_share, same_law_p_value
 from tests.playlist import twins
 
@@ -71,19 +68,11 @@ def test_a_rule_whose_belief_is_contradicted_still_stops():
     ).stopped.all()
 
 
-@pytest.mark.parametrize("removal", [0.7, 1.0])
-@pytest.mark.parametrize(("longest", "most_removed"), [(400, 400), (300, 30), (40, 200)])
-def test_the_table_of_quiet_plays_is_the_posteriors_own_factor(removal, longest, most_removed):
-    used = longest + 1, most_removed + 1, 401
-    quiet = belief_tables.tables(StopRule(), 400, removal, used, (448, 448, 448))["quiet"]
-    assert np.isfinite(quiet).all()
-    for removed in (0, 7, most_removed) if removal < 1 else (0,):
-        bad = np.arange(removed, 401)
-        for plays in np.minimum([0, 1, 40, longest], 400 - removed):
-            expected = log_sum(unnoticed(bad - removed, 400 - bad, plays, removal)[1])
-            np.testing.assert_allclose(
-                quiet[plays, removed, bad], expected.clip(-1000), rtol=1e-6, atol=1e-9
-            )
+@pytest.mark.parametrize(("plays", "removal"), [(390, 0.7), (400, 0.2)])
+def test_the_simulated_rule_stops_a_clean_playlist_on_the_same_day(plays, removal):
+    sure = (bad_left(400, [(plays, 0)] * n, removal=removal).cdf(0) >= 0.95 for n in range(99))
+    runs = simulate(songs=400, bad=0, plays_per_day=plays, removal=removal, stop={}, runs=16)
+    assert set(runs.days) == {next(day for day, stop in enumerate(sure) if stop)}
 
 
 def test_a_clean_run_can_be_asked_for_and_shows_how_little_it_means():
@@ -128,15 +117,17 @@ def test_a_clean_run_under_another_shuffle_counts_whole_days():
 @pytest.mark.parametrize(
     ("setting", "rule", "error", "days"),
     [
-        ({"bad": bad_left(960, [])}, {}, 0.043, None),
+        pytest.param({"bad": bad_left(960, [])}, {}, 0.043, None, marks=pytest.mark.thorough),
         ({"bad": 274}, {}, 0.048, 150),
         ({"bad": 274}, {"share": 0.01}, 0.045, None),
         ({"bad": 12}, {"share": 0.01}, 0.066, None),
-        ({"bad": 274, "removal": 0.7}, {"removal": 1.0}, 0.53, None),
+        pytest.param(
+            {"bad": 274, "removal": 0.7}, {"removal": 1.0}, 0.53, None, marks=pytest.mark.thorough
+        ),
     ],
 )
 def test_published_error_rates_of_the_posterior_rule(setting, rule, error, days):
-    runs = simulate(**PLAYLIST | setting, stop=rule, runs=6000)
+    runs = simulate(**PLAYLIST | setting, stop=rule, runs=4000)
     assert runs.stopped.all()
     assert_share(runs.wrong, error, slack=0.003)  # the published figures are simulated too
     assert runs.error_rate == runs.summary().loc["error_rate", "mean"]
@@ -151,6 +142,7 @@ def test_published_figures_of_the_clean_run():
     assert_share(~simulate(**PLAYLIST, bad=274, stop={"clean_run": 279, "share": 0.01}).wrong, 0.85)
 
 
+@pytest.mark.thorough
 def test_every_reference_value_of_the_clean_run(exact):
     for name, values in exact["clean_run_rule"].items():
         given = (

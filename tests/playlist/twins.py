@@ -1,13 +1,15 @@
 """The process written the slow, obvious way: song by song, or by listing every outcome."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from fractions import Fraction
 from functools import cache
 from itertools import combinations, product
-from math import comb
 
 from scipy.stats import betabinom
+
+comb = cache(math.comb)
 
 
 def one_day(playlist, bad, plays, removal):

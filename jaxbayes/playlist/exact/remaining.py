@@ -1,16 +1,22 @@
-"""`bad_left`: how many bad songs remain."""
+"""`bad_left` and `heard_so_far`: what a log says of the bad songs left and the songs heard."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbayes.checks import fraction
+from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
-from jaxbayes.playlist.counting import log_sum, occupied
+from jaxbayes.playlist.combinatorics import log_sum, occupied
 from jaxbayes.playlist.distribution import Discrete, Law
-from jaxbayes.playlist.exact import from_counts, from_songs, uneven
-from jaxbayes.playlist.exact.logs import Log, NamedPlays, read_log
-from jaxbayes.playlist.limits import beta_prior, song_count
+from jaxbayes.playlist.exact import likelihood, uneven
+from jaxbayes.playlist.logs import Log, LogLike, NamedPlays, read_log
+from jaxbayes.playlist.options import Prior, beta_prior, song_count
+
+if TYPE_CHECKING:
+    from jaxbayes.canvas import Panel
 
 
 class BadLeft(Discrete):
@@ -21,7 +27,7 @@ class BadLeft(Discrete):
         songs: int,
         log: Log,
         log_joint: np.ndarray,
-        prior: tuple[float, float],
+        prior: Prior,
         removal: float,
         removal_interval: tuple[float, float] | None = None,
         uneven_plays: bool = False,
@@ -82,18 +88,64 @@ class BadLeft(Discrete):
             )
         return text
 
+    def _panels(self) -> list[Panel]:
+        from jaxbayes.playlist import plots
+
+        songs, bad = self.songs_left + self.removed, self.mapped(self.removed, 1)
+        last = min(songs, max(10, 2 * int(bad.ppf(0.9995))))
+        edges = np.append(np.arange(0, last + 1, 1 + last // 400), last + 1)
+        mean, low, high = np.array(plots.band(bad)) / songs
+        caption = f"After the log: {mean:.1%} (95% interval {low:.1%} to {high:.1%})."
+        words = "The share that was bad", "Share of the songs at the start", caption
+        share = plots.prior_and_posterior(
+            edges / (songs + 1), bad.cdf(edges - 1), self.prior, *words
+        )
+
+        named = self.unheard is not None and self.removal == 1
+        pool = (self.unheard or 0) if named else self.songs_left
+        clean = plots.curve_points(min(pool, int(np.clip(3 * self.log.plays.sum(), 300, 2000))))
+        bands = np.transpose([*map(plots.band, self._after_clean_songs(clean, pool))])
+        caption = (
+            f"The bad songs left, if so many more {'unheard' if named else 'different'} songs play "
+            "and none is removed."
+        )
+        ahead = plots.fan(
+            "Belief as clean songs play", "Further clean songs", clean, bands, caption
+        )
+        return [share, plots.chances(self, "Bad songs left"), ahead]
+
+    def _after_clean_songs(self, counts: np.ndarray, pool: int) -> Iterator[Discrete]:
+        """Bayes' rule for so many more different songs of the pool, none of them removed."""
+        bad = np.arange(min(pool + 1, len(self.log_joint)))
+        if len(bad) > 1000:  # clean songs move the posterior towards 0, so the grid is finest there
+            grid = np.geomspace(1, len(bad), 700).astype(int) - 1
+            bad = np.union1d(grid, self.ppf(np.linspace(0.001, 0.999, 300)))
+        log_prior = self.log_joint[bad] + np.log(np.gradient(bad) if len(bad) > 1 else 1)
+        for plays in counts.tolist():
+            logs = log_prior + log_sum(
+                likelihood.unnoticed(bad, pool - bad, plays, self.removal)[1]
+            )
+            yield Discrete.of(Law(bad, np.exp(logs - log_sum(logs))))
+
 
 def bad_left(
-    songs: int, log: Any, *, prior: tuple[float, float] = (1, 1), removal: float | str = 1.0
+    songs: int, log: LogLike, *, prior: Prior = (1, 1), removal: float | str = 1.0
 ) -> BadLeft:
     """The distribution of the bad songs left in a playlist that began with `songs`.
 
     Args:
+        songs: the size of the playlist before any removal.
         log: `(plays, removed)` for each day, so `[(21, 6)]` for one sample; or
             `(day, song, removed)` for each play; or a table or CSV file with those columns.
         prior: a Beta prior on the share of songs that were bad.
         removal: the chance that a bad song is removed when it plays. With song names it is
             estimated if it is "estimate", or if it is higher than the log allows.
+
+    Returns:
+        The posterior. Printing it also says what it assumes.
+
+    Example:
+        bad_left(960, [(21, 6)]).interval(0.95)  # 128 to 474
     """
     songs, prior = song_count(songs), beta_prior(prior)
     estimate = isinstance(removal, str) and removal == "estimate"
@@ -105,11 +157,11 @@ def bad_left(
     if history.named is None:
         if estimate:
             raise InputError("removal cannot be estimated from counts. Name the songs in the log.")
-        log_joint = from_counts.log_joint(songs, history, prior, chance)
+        log_joint = likelihood.from_counts(songs, history, prior, chance)
         return BadLeft(songs, history, log_joint, prior, chance)
     heard = history.named.heard()
-    estimate = estimate or from_songs.is_overstated(chance, heard, prior)
-    log_joint, removals, weights = from_songs.infer(
+    estimate = estimate or likelihood.is_overstated(chance, heard, prior)
+    log_joint, removals, weights = likelihood.from_songs(
         songs, heard, prior, None if estimate else chance
     )
     interval = None
@@ -133,14 +185,14 @@ def _averaged(
     rises: list[uneven.Rise],
     plays: NamedPlays,
     songs: int,
-    prior: tuple[float, float],
+    prior: Prior,
     removal: float,
 ) -> np.ndarray:
     """Average the posterior with those in which the songs heard last have a share of their own."""
 
     def chances(songs: int, among: np.ndarray) -> np.ndarray:
         its_prior = prior if among.any() else (1, 1)
-        logs = from_songs.infer(songs, plays.heard(among), its_prior, removal).log_joint
+        logs = likelihood.from_songs(songs, plays.heard(among), its_prior, removal).log_joint
         found = np.exp(logs - log_sum(logs))
         return found[: occupied(found).stop]
 
@@ -156,3 +208,51 @@ def _averaged(
     plain = np.pad(log_joint, (0, size - len(log_joint)), constant_values=-np.inf)
     with np.errstate(divide="ignore"):
         return np.logaddexp(plain + log_weights[0], np.log(mixed[:size]) + evidence)
+
+
+def heard_so_far(
+    songs: int,
+    log: LogLike,
+    *,
+    prior: Prior = (1, 1),
+    removal: float | str = 1.0,
+    seed: int = 0,
+) -> Discrete:
+    """The distribution of the songs heard, removed ones included. Arguments are as in `bad_left`.
+
+    A log that names songs gives the number itself. Daily counts give it by simulation.
+
+    Example:
+        heard_so_far(960, [(40, 12), (40, 10)]).interval(0.95)
+    """
+    left = bad_left(songs, log, prior=prior, removal=removal)
+    songs, unheard = left.songs_left + left.removed, left.unheard
+    rng = np.random.default_rng(seed_number(seed))
+    if unheard is not None:
+        return Discrete(lambda: Law.starting_at(songs - unheard, np.ones(1)))
+    return Discrete(lambda: Law.from_runs(songs - _unheard_draws(left, rng)))
+
+
+def _unheard_draws(left: BadLeft, rng: np.random.Generator) -> np.ndarray:
+    """Draw the number of bad songs, then replay each day given what the log says of it."""
+    log = left.log
+    budget = 2_000_000 if left.removal == 1 else 400_000
+    runs = int(np.clip(budget // max(1, len(log.days)), 1000, 20_000))
+    bad = left.removed + left.ppf((np.arange(runs) + 0.5) / runs)
+    good = left.songs_left + left.removed - bad
+    unheard_bad, unheard_good = bad.copy(), good.copy()
+    for plays, removed in zip(log.plays, log.removed, strict=True):
+        missed = np.zeros(runs, np.int64)
+        if left.removal < 1:
+            _, first, same = np.unique(bad, return_index=True, return_inverse=True)
+            counts, logs = likelihood.unnoticed(
+                bad[first] - removed, good[first], plays - removed, left.removal
+            )
+            below = np.exp(logs - logs.max(axis=1, keepdims=True)).cumsum(axis=1)[same]
+            missed = counts[same, (below < rng.random((runs, 1)) * below[:, -1:]).sum(axis=1)]
+        unheard_bad -= rng.hypergeometric(unheard_bad, bad - unheard_bad, removed + missed)
+        unheard_good -= rng.hypergeometric(
+            unheard_good, good - unheard_good, plays - removed - missed
+        )
+        bad = bad - removed
+    return unheard_bad + unheard_good

@@ -1,9 +1,11 @@
 """`should_stop`: is the playlist clean enough, and if not, how long will it take?"""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +15,12 @@ from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.distribution import Discrete, Law
 from jaxbayes.playlist.exact.remaining import BadLeft, bad_left
 from jaxbayes.playlist.exact.uneven import fit_weights
-from jaxbayes.playlist.exact.waiting import days_until, plays_in_order
-from jaxbayes.playlist.limits import day_length
-from jaxbayes.playlist.rules import Goal, StopRule
+from jaxbayes.playlist.logs import LogLike
+from jaxbayes.playlist.options import Goal, Prior, StopRule, day_length
 from jaxbayes.report.numbers import percent
+
+if TYPE_CHECKING:
+    from jaxbayes.canvas import Panel
 
 _LEAST_REMOVAL = 1e-3
 _WORTH_ORDER = 0.1  # with less removal than this, the order of play hardly matters
@@ -24,6 +28,8 @@ _WORTH_ORDER = 0.1  # with less removal than this, the order of play hardly matt
 
 @dataclass(frozen=True, repr=False)
 class Decision(Displayed):
+    """The result of `should_stop`. It is true if you can stop."""
+
     stop: bool
     probability: float  # that the goal is met now
     days_left: int  # more days of shuffling that make the goal as sure as was asked
@@ -70,15 +76,27 @@ class Decision(Displayed):
             f"through all {left.songs_left:,} without reshuffling. {takes}"
         )
 
+    def _tone(self) -> str:
+        return "good" if self.stop else "doubtful"
+
+    def _panels(self) -> list[Panel]:
+        from jaxbayes.playlist import plots
+
+        caption = (
+            f"The chance that {self.rule.goal}, counting days from now, at "
+            f"{self.plays_per_day:,} songs a day."
+        )
+        return [*self.bad_left._panels(), plots.waiting(self.days_to_goal, caption)]
+
 
 def should_stop(
     songs: int,
-    log: Any,
+    log: LogLike,
     *,
     at_most: int = 0,
     share: float | None = None,
     confidence: float = 0.95,
-    prior: tuple[float, float] = (1, 1),
+    prior: Prior = (1, 1),
     removal: float | str = 1.0,
     clean_run: int | None = None,
     plays_per_day: int | None = None,
@@ -87,12 +105,19 @@ def should_stop(
     """Stop once the whole log makes the goal as sure as `confidence`.
 
     Args:
+        songs, log, prior, removal: as in `bad_left`.
         at_most, share: the goal. At most this many bad songs left, or a share of them below this.
+        confidence: how sure to be that the goal is met.
         clean_run: stop instead after this many plays without a removal. That misleads while
             curating, and the result's `probability` shows by how much.
         plays_per_day: for the days to come. By default, the log's average.
+        seed: for the simulation of those days.
 
-    The other arguments are those of `bad_left`.
+    Returns:
+        The decision, its probability, and the days that are still needed.
+
+    Example:
+        should_stop(960, [(40, 12), (40, 10)], share=0.01).days_left
     """
     rule = StopRule(
         at_most=at_most, share=share, confidence=confidence, prior=prior, clean_run=clean_run
@@ -127,7 +152,7 @@ def should_stop(
     if not sure and left.removal >= _WORTH_ORDER:
         pool = left.unheard if left.unheard and left.removal == 1 else left.songs_left
         in_order = time_to_goal(
-            lambda most, bad: plays_in_order(most, bad, pool, left.removal, rng)
+            lambda most, bad: _plays_in_order(most, bad, pool, left.removal, rng)
         )
         days_in_order = min(days_left, math.ceil(in_order.ppf(rule.confidence) / plays))
     return Decision(
@@ -162,3 +187,61 @@ def _rounded_down(probability: float) -> str:
 
 def _days(count: int) -> str:
     return f"{count:,} day{'' if count == 1 else 's'}"
+
+
+# How long a goal takes, simulated in NumPy in a time that hardly grows with the playlist.
+# Arrays have one entry for each run.
+
+
+_LONGEST_LEAP = 0.05  # as a share of the time that a bad song typically survives
+
+
+def days_until(
+    most: np.ndarray,
+    bad: np.ndarray,
+    good: np.ndarray,
+    plays: int,
+    removal: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The first day that ends with at most `most` bad songs left.
+
+    Where one day changes little, several are taken at once: as one long day, less the plays that
+    would have repeated a good song. A leap of one day is the exact process.
+    """
+    days = np.zeros(len(bad), np.int64)
+    (active,) = (bad > most).nonzero()
+    most, bad, good = most[active], bad[active], good[active]
+    while len(active):
+        size = good + bad
+        length = np.minimum(plays, size)
+        leap = np.maximum(1, _LONGEST_LEAP * size / (length * removal)).astype(np.int64)
+        attentive = rng.binomial(leap * length, removal)  # plays that would remove a bad song
+        on_other_days = ((1 - 1 / leap) * attentive / size).clip(1e-300)  # plays for each song
+        repeated = 1 + np.expm1(-on_other_days) / on_other_days
+        repeats = rng.binomial(attentive, good / size * repeated)
+        removed = rng.hypergeometric(bad, good, np.minimum(attentive - repeats, size))
+        done = removed >= bad - most
+        leap[done] = np.ceil(leap[done] * _share_needed((bad - most)[done], removed[done], rng))
+        days[active] += leap
+        active, most, bad, good = (part[~done] for part in (active, most, bad - removed, good))
+    return days
+
+
+def _plays_in_order(
+    most: np.ndarray, bad: np.ndarray, pool: int, removal: float, rng: np.random.Generator
+) -> np.ndarray:
+    """The plays needed when going through `pool` songs without reshuffling, again if need be."""
+    plays, good = np.zeros(len(bad), np.int64), pool - bad
+    while (going := bad > most).any():
+        removed, size = rng.binomial(bad * going, removal), (good + bad) * going
+        done, needed = going & (removed >= bad - most), bad - most
+        share = _share_needed(needed[done], removed[done], rng)
+        size[done] = needed[done] + rng.binomial((size - removed)[done], share)
+        plays, bad = plays + size, bad - removed
+    return plays
+
+
+def _share_needed(needed: np.ndarray, removed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """How far through a stretch, whose removals fall at random, the last one needed comes."""
+    return rng.beta(needed, removed - needed + 1)

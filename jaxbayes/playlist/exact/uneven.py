@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbayes.playlist.counting import log_sequence_chance, log_sum
-from jaxbayes.playlist.exact.logs import NamedPlays
+from jaxbayes.playlist.combinatorics import log_sequence_chance, log_sum
+from jaxbayes.playlist.logs import NamedPlays
+from jaxbayes.playlist.options import Prior
 
 _CLEAR_Z = 3.0  # standard errors; a uniform shuffle passes it about once in 500 logs
 _CLEAR_RISE = 20.0  # a Bayes factor
@@ -53,7 +54,7 @@ class Rise(NamedTuple):
     log_odds: float  # against one bad share for all songs
 
 
-def rises(plays: NamedPlays, prior: tuple[float, float]) -> list[Rise]:
+def rises(plays: NamedPlays, prior: Prior) -> list[Rise]:
     """For the latest half, quarter, ... of the songs heard, where more of them were bad.
 
     Only first plays are compared, which every song has had. The share may also have changed at

@@ -6,14 +6,17 @@ word, so that a pick is a few instructions for many runs, with no table and no b
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxbayes.engine.splitmix import output
 
+Array = jax.Array | np.ndarray
+Carry = TypeVar("Carry")
 Word = np.uint64
 _FIELD = 21  # 20 bits for a count, and one to catch the carry of a comparison
 ONES = Word(1 | 1 << _FIELD | 1 << 2 * _FIELD)
@@ -22,7 +25,7 @@ _PICKS_PER_STEP = 4
 _GROUPS_PER_BLOCK = 128
 
 
-def pack(first: Any, second: Any, third: Any) -> jax.Array:
+def pack(first: ArrayLike, second: ArrayLike, third: ArrayLike) -> jax.Array:
     first, second, third = (jnp.asarray(count).astype(Word) for count in (first, second, third))
     return first | second << Word(_FIELD) | third << Word(2 * _FIELD)
 
@@ -31,7 +34,7 @@ def unpack(word: jax.Array) -> list[jax.Array]:
     return [(word >> Word(i * _FIELD) & _LARGEST_COUNT).astype(np.int32) for i in range(3)]
 
 
-def substream(stream: jax.Array, index: Any) -> jax.Array:
+def substream(stream: jax.Array, index: ArrayLike) -> jax.Array:
     return output(stream, jnp.asarray(index).astype(Word))
 
 
@@ -49,7 +52,7 @@ def short_uniform(stream: jax.Array) -> jax.Array:
     return ((stream >> Word(41)).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
 
 
-def position(bits: jax.Array, pool: jax.Array) -> tuple[jax.Array, jax.Array]:
+def position(bits: jax.Array, pool: Array) -> tuple[jax.Array, jax.Array]:
     """A position below `pool` from 32 random bits, and 32 bits that are still uniform."""
     product = bits * (pool.astype(Word) & Word(2**32 - 1))  # the mask allows a quicker multiply
     return product >> Word(32), product & Word(2**32 - 1)
@@ -65,10 +68,15 @@ def threshold(chance: jax.Array) -> jax.Array:
     return (chance * 2.0**32).astype(Word)
 
 
-def for_each_pick(stream: jax.Array, count: jax.Array, step: Callable[..., Any], state: Any) -> Any:
+def for_each_pick(
+    stream: jax.Array,
+    count: jax.Array,
+    step: Callable[[Carry, jax.Array, jax.Array], Carry],
+    state: Carry,
+) -> Carry:
     """Apply `step(state, 32 random bits, number of the pick)` `count` times in each run."""
 
-    def several(index: jax.Array, state: Any) -> Any:
+    def several(index: jax.Array, state: Carry) -> Carry:
         for pair in range(_PICKS_PER_STEP // 2):
             bits = substream(stream, index * (_PICKS_PER_STEP // 2) + pair)
             for half, its_bits in enumerate((bits >> Word(32), bits & Word(2**32 - 1))):
@@ -132,11 +140,11 @@ def take_first(
     def bits(time: jax.Array) -> jax.Array:
         return jax.lax.bitcast_convert_type(time, np.int32)
 
-    def open_runs(search: tuple[Any, ...]) -> jax.Array:
+    def open_runs(search: tuple[jax.Array, ...]) -> jax.Array:
         _, _, low, high, at_low, _ = search
         return (at_low < wanted) & (bits(high) - bits(low) > 1)
 
-    def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
+    def narrow(search: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         step, time, low, high, at_low, at_high = search
         total = count_by(time).sum(axis=0, dtype=np.float32)
         under, over = total <= wanted, total > wanted
@@ -149,7 +157,14 @@ def take_first(
         return step + 1, jnp.where(trusted, time, middle), low, high, at_low, at_high
 
     wanted, zero = wanted.astype(np.float32), jnp.zeros(wanted.shape, np.float32)
-    start = np.int32(0), zero + guess.astype(np.float32).clip(1e-30), zero, zero + never, zero, zero
+    start: tuple[jax.Array, ...] = (
+        jnp.int32(0),
+        zero + guess.astype(np.float32).clip(1e-30),
+        zero,
+        zero + never,
+        zero,
+        zero,
+    )
     _, _, low, high, at_low, _ = jax.lax.while_loop(lambda s: open_runs(s).any(), narrow, start)
 
     def with_ties() -> jax.Array:

@@ -1,17 +1,19 @@
-"""The number of bad songs left as a Markov chain, stepped exactly."""
+"""The process as Markov chains, stepped exactly: on the bad songs left, and on a pair of counts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxbayes.playlist.counting import binomial, log_hypergeometric, occupied, plausible_counts
+from jaxbayes.playlist.combinatorics import binomial, log_hypergeometric, occupied, plausible_counts
+from jaxbayes.playlist.distribution import Law
+from jaxbayes.playlist.options import Counts
 
 _KERNEL_CELLS = 500_000
 
 
-class Kernel(NamedTuple):
+class DayKernel(NamedTuple):
     """One day, from each of some evenly spaced counts of bad songs."""
 
     bad: range
@@ -25,7 +27,7 @@ class RemovalChain:
     plays: int  # a day, at most the size of the playlist
     removal: float
 
-    def kernel(self, counts: range, with_unheard: bool = False) -> Kernel:
+    def kernel(self, counts: range, with_unheard: bool = False) -> DayKernel:
         """`with_unheard` adds five measures, each weighted by the chance that particular songs
         go unplayed: one good, two good, one bad, two bad, and one of each."""
         bad = np.array(counts)[:, None]
@@ -40,9 +42,9 @@ class RemovalChain:
             bad_1, bad_2 = _unplayed(bad, played)
             weighted += [weighted[0] * w for w in (good_1, good_2, bad_1, bad_2, good_1 * bad_1)]
         if self.removal == 1:
-            return Kernel(counts, played, np.stack(weighted))
+            return DayKernel(counts, played, np.stack(weighted))
         removed = plausible_counts(self.removal * played[0], self.removal * played[-1], played[-1])
-        return Kernel(
+        return DayKernel(
             counts, removed, np.stack(weighted) @ binomial(removed, played[:, None], self.removal)
         )
 
@@ -119,3 +121,76 @@ def _unplayed(songs: np.ndarray, played: np.ndarray) -> tuple[np.ndarray, np.nda
     """The chance that one particular song, and that two, are not among those played."""
     one = (songs - played) / np.maximum(songs, 1)
     return one, one * (songs - played - 1) / np.maximum(songs - 1, 1)
+
+
+# The exact joint law of two counts that each day's plays run down. Each day draws songs without
+# replacement from a first class and from the others. Those of the first class leave it, and so do
+# any special ones among the others. For a forecast the two are bad songs and unheard good songs;
+# for songs heard once, they are unheard songs and songs heard once.
+
+
+class JointLaw(NamedTuple):
+    """`mass[i, j]` is the chance that the counts are `first + i` and `second + j`."""
+
+    first: int
+    second: int
+    mass: np.ndarray
+
+    def law_of(self, combine: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Law:
+        rows, columns = np.indices(self.mass.shape)
+        values = combine(np.add(self.first, rows), np.add(self.second, columns))
+        low = values.min()
+        chances = np.bincount((values - low).ravel(), self.mass.ravel())
+        kept = occupied(chances)
+        return Law.starting_at(low + kept.start, chances[kept])
+
+
+def run_days(
+    start: tuple[int, int],
+    days: Iterable[int],
+    others: Callable[[np.ndarray], Counts],
+    special: Callable[[np.ndarray, np.ndarray], Counts],
+) -> JointLaw:
+    """`days` are numbers of plays. The functions give class sizes from the first count, or both."""
+    joint = JointLaw(*start, np.ones((1, 1)))
+    for plays in days:
+        if joint.mass.shape == (1, 1) and joint.first == joint.second == 0:
+            break
+        joint = _play(joint, plays, others, special)
+    return joint
+
+
+def _play(
+    joint: JointLaw,
+    plays: int,
+    others: Callable[[np.ndarray], Counts],
+    special: Callable[[np.ndarray, np.ndarray], Counts],
+) -> JointLaw:
+    """Draw from the others one at a time, setting aside at each step the days that stop there."""
+    height, width = joint.mass.shape
+    first = joint.first + np.arange(height)[:, None]
+    # Filler songs stand in for the plays that a playlist shorter than the day cannot supply.
+    pool = np.maximum(others(first), plays - first) + 0 * first
+    from_first = np.arange(min(plays, int(first.max())) + 1)
+    chances = np.exp(log_hypergeometric(from_first, first, pool, plays))
+    likely = occupied(chances.max(axis=0))
+    fewest, most = likely.start, likely.stop - 1
+
+    margin = min(plays - fewest, joint.second)
+    mass = np.hstack([np.zeros((height, margin)), joint.mass])
+    eligible = special(first, joint.second - margin + np.arange(margin + width))
+    after = np.zeros((height + most - fewest, margin + width))
+    for drawn in (
+        range(plays - fewest + 1) if mass.shape[1] > 1 else range(plays - most, plays - fewest + 1)
+    ):
+        if (taken := plays - drawn) <= most:
+            after[most - taken : most - taken + height] += chances[:, [taken]] * mass
+        if mass.shape[1] > 1 and taken > fewest:
+            # Past the end of the pool a row has no weight any more; the clip keeps it finite.
+            leaving = mass * (eligible / np.maximum(pool - drawn, 1)).clip(0, 1)
+            mass -= leaving
+            mass[:, :-1] += leaving[:, 1:]
+    rows, columns = occupied(after.max(axis=1)), occupied(after.max(axis=0))
+    return JointLaw(
+        joint.first - most + rows.start, joint.second - margin + columns.start, after[rows, columns]
+    )

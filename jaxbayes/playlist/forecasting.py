@@ -1,10 +1,12 @@
 """`forecast`: what uniform daily shuffles will do, given the number of bad songs."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,12 +14,14 @@ from jaxbayes.checks import fraction, seed_number
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.distribution import Discrete, Law
+from jaxbayes.playlist.exact.chains import RemovalChain, run_days
 from jaxbayes.playlist.exact.heard import distinct_heard
-from jaxbayes.playlist.exact.pair_chain import run_days
-from jaxbayes.playlist.exact.removal_chain import RemovalChain
-from jaxbayes.playlist.exact.waiting import days_until
-from jaxbayes.playlist.limits import bad_count, day_count, day_length, song_count
-from jaxbayes.playlist.simulation.scenario import check_scenario
+from jaxbayes.playlist.exact.stopping import days_until
+from jaxbayes.playlist.options import bad_count, day_count, day_length, song_count
+from jaxbayes.playlist.scenario import check_scenario
+
+if TYPE_CHECKING:
+    from jaxbayes.canvas import Panel
 
 _AFFORDABLE = 5e8  # cells of a chain to update, a few seconds' work
 _RUNS = 40_000
@@ -56,7 +60,9 @@ class Forecast(Displayed):
         """Different songs heard, removed ones included."""
         if not (self.bad and self.removal):
             plays = self._chain.plays
-            return distinct_heard(self.songs, self.days * plays, plays_per_day=plays)
+            return cast(
+                Discrete, distinct_heard(self.songs, self.days * plays, plays_per_day=plays)
+            )
         return Discrete(self._heard_law, self._heard_moments)
 
     @cached_property
@@ -65,10 +71,23 @@ class Forecast(Displayed):
             raise InputError("removal is 0, so the playlist never becomes clean. Raise it.")
         return Discrete(self._days_law, lambda: self._chain.days_to_clean_moments(self.bad))
 
-    def along(self, days: Iterable[int]) -> Iterator[tuple[Law, tuple[float, float]]]:
-        """After each of these ascending days: bad songs left, and the mean and variance heard."""
+    def _panels(self) -> list[Panel]:
+        from jaxbayes.playlist import plots
+
+        days, left, heard = plots.curve_points(self.days), [], []
         for low, mass in self._chain.after(self.bad, days, with_unheard=True):
-            yield Law.starting_at(low, mass[0]), self._chain.heard_moments(self.bad, mass)
+            left.append(plots.band(Discrete.of(Law.starting_at(low, mass[0]))))
+            mean, variance = self._chain.heard_moments(self.bad, mass)
+            heard.append((mean + np.array([0, -1.96, 1.96]) * variance**0.5).clip(0, self.songs))
+        fans = (
+            ("Songs heard", heard, "The exact mean, and 1.96 sds on either side."),
+            ("Bad songs left", left, "The exact mean and 95% interval."),
+        )
+        found = [plots.fan(title, "Day", days, np.array(y).T, text) for title, y, text in fans]
+        if self.removal:
+            caption = "The chance that no bad song is left by each day."
+            found.append(plots.waiting(self.days_to_clean, caption))
+        return found
 
     @cached_property
     def _chain(self) -> RemovalChain:
@@ -89,7 +108,7 @@ class Forecast(Displayed):
                 (self.bad, good), repeat(plays, self.days), lambda _: good, lambda _, g: g
             )
             return joint.law_of(lambda bad, unheard: self.songs - bad - unheard)
-        from jaxbayes.playlist.simulation.launch import run_one
+        from jaxbayes.playlist.process.batches import run_one
 
         scenario = check_scenario(self.songs, self.bad, plays, self.days, self.removal)
         runs = int(np.clip(2e9 / (1 + self.days * plays), 2000, _RUNS))
@@ -115,9 +134,19 @@ class Forecast(Displayed):
 def forecast(
     *, songs: int, bad: int, plays_per_day: int, days: int, removal: float = 1.0, seed: int = 0
 ) -> Forecast:
-    """The laws of the bad songs left and the songs heard after `days`, and of the days to clean.
+    """What uniform daily shuffles will do to a playlist with a known number of bad songs.
 
-    A law with too many states has its probabilities and quantiles simulated, and says so.
+    Args:
+        songs, bad: the size of the playlist, and the bad songs in it.
+        plays_per_day, days: how much is played.
+        removal: the chance that a bad song is removed when it plays.
+        seed: for a distribution with too many states, which is simulated and says so.
+
+    Returns:
+        The distributions of the bad songs left, the songs heard and the days until it is clean.
+
+    Example:
+        forecast(songs=960, bad=274, plays_per_day=40, days=20).bad_left.mean()  # 106.6
     """
     songs = song_count(songs)
     return Forecast(

@@ -4,17 +4,20 @@ Importing SciPy takes longer than a usual answer does, so only large playlists d
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbayes.playlist.options import Counts, Prior
 
 NEGLIGIBLE = 1e-22
 _WORTH_SCIPY = 2**17  # values of the gamma function
 _WORTH_INTERPOLATING = 5_000_000  # terms of a function, over all its range
 
 
-def log_gamma(x: Any) -> np.ndarray:
+def log_gamma(x: ArrayLike) -> np.ndarray:
     x = np.asarray(x, dtype=float)
     if x.size > _WORTH_SCIPY:
         from scipy.special import gammaln
@@ -32,13 +35,13 @@ def _log_factorials(bits: int) -> np.ndarray:
     return log_gamma(np.arange(1, 2**bits + 1))
 
 
-def log_power(base: Any, exponent: Any) -> np.ndarray:
+def log_power(base: ArrayLike, exponent: float | np.ndarray) -> np.ndarray:
     """Anything to the power 0 is 1."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(exponent == 0, 0.0, exponent * np.log(base))
 
 
-def log_choose(n: Any, k: Any) -> np.ndarray:
+def log_choose(n: Counts, k: Counts) -> np.ndarray:
     """-inf where there is no way to choose."""
     n, k = np.asarray(n), np.asarray(k)
     rest = n - k
@@ -46,12 +49,12 @@ def log_choose(n: Any, k: Any) -> np.ndarray:
     return np.where((k >= 0) & (rest >= 0), logs, -np.inf)
 
 
-def log_hypergeometric(drawn: Any, marked: Any, others: Any, draws: Any) -> np.ndarray:
+def log_hypergeometric(drawn: Counts, marked: Counts, others: Counts, draws: Counts) -> np.ndarray:
     ways = log_choose(marked, drawn) + log_choose(others, draws - drawn)
     return ways - log_choose(marked + others, draws)
 
 
-def binomial(successes: Any, trials: Any, chance: float) -> np.ndarray:
+def binomial(successes: Counts, trials: Counts, chance: float) -> np.ndarray:
     failures = np.maximum(trials - successes, 0)
     logs = (
         log_choose(trials, successes)
@@ -61,11 +64,11 @@ def binomial(successes: Any, trials: Any, chance: float) -> np.ndarray:
     return np.exp(logs)
 
 
-def log_beta_binomial(count: np.ndarray, trials: int, prior: tuple[float, float]) -> np.ndarray:
+def log_beta_binomial(count: np.ndarray, trials: int, prior: Prior) -> np.ndarray:
     return log_choose(trials, count) + log_sequence_chance(count, trials - count, prior)
 
 
-def log_sequence_chance(bad: Any, good: Any, prior: tuple[float, float]) -> np.ndarray:
+def log_sequence_chance(bad: Counts, good: Counts, prior: Prior) -> np.ndarray:
     """The chance that particular songs are bad and particular others good, under a Beta prior."""
     a, b = prior
     rising = log_gamma(a + bad) - log_gamma(a) + log_gamma(b + good) - log_gamma(b)
@@ -93,7 +96,9 @@ def log_sum(terms: np.ndarray) -> np.ndarray:
         return np.log(np.exp(terms - top).sum(axis=-1)) + top[..., 0]
 
 
-def smooth_on_range(function: Any, numbers: np.ndarray, terms: int, nodes: int) -> np.ndarray:
+def smooth_on_range(
+    function: Callable[[np.ndarray], np.ndarray], numbers: np.ndarray, terms: int, nodes: int
+) -> np.ndarray:
     """A smooth `function`, a sum of so many `terms`, at consecutive whole `numbers`.
 
     A costly range is interpolated between nodes that close up to every number at the two ends.

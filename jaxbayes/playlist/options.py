@@ -1,24 +1,90 @@
-"""When a playlist is clean enough, and the rules that decide to stop."""
+"""The options that the playlist calls share, checked: sizes, priors, goals and stopping rules."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbayes.checks import fraction, listed, whole_number
 from jaxbayes.errors import InputError
-from jaxbayes.playlist.limits import MOST_SONGS, beta_prior
 from jaxbayes.report.numbers import percent
+
+MOST_SONGS = 1_000_000  # the simulator packs counts into 20 bits
+MOST_DAYS = 36_500
+MOST_PLAYS = 10**12
+
+Counts = int | np.ndarray
+Prior = tuple[float, float]  # the bad and good songs of a Beta prior
+
+
+def song_count(songs: object) -> int:
+    return whole_number("songs", songs, least=1, most=MOST_SONGS)
+
+
+def bad_count(bad: object, songs: int) -> int:
+    count = whole_number("bad", bad, least=0)
+    if count > songs:
+        raise InputError(f"bad is {count:,}, but there are only {songs:,} songs. Check both.")
+    return count
+
+
+def day_count(days: object) -> int:
+    return whole_number("days", days, least=0, most=MOST_DAYS)
+
+
+def day_length(plays_per_day: object, least: int = 1) -> int:
+    return whole_number("plays_per_day", plays_per_day, least=least, most=MOST_SONGS)
+
+
+def whole_numbers(
+    name: str, values: ArrayLike, *, least: int = 0, most: int = MOST_PLAYS
+) -> np.ndarray:
+    """An array of any shape. The error names the first value that is wrong."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} is ragged. Give a number or an array of numbers.") from None
+    if array.dtype.kind in "iuf":
+        wrong = ~((array == np.floor(array)) & (array >= least) & (array <= most))
+    else:
+        wrong = np.ones(array.shape, bool)
+    for value in array[wrong].tolist():
+        whole_number(name, value, least=least, most=most)
+    return array.astype(np.int64)
+
+
+def broadcast(**arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    try:
+        return np.broadcast_arrays(*arrays.values())
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise InputError(f"The shapes do not broadcast: {shapes}.") from None
+
+
+def beta_prior(prior: Sequence[float]) -> tuple[float, float]:
+    try:
+        bad, good = map(float, prior)
+    except (TypeError, ValueError):
+        bad = good = np.nan
+    if isinstance(prior, str) or not (0 < bad <= 1e9 and 0 < good <= 1e9):
+        raise InputError(
+            f"prior is {prior!r}. Give two positive numbers, the bad and good songs of a "
+            "Beta prior, such as (1, 20)."
+        )
+    return bad, good
 
 
 @dataclass(frozen=True)
 class Goal:
+    """When a playlist is clean enough."""
+
     at_most: int
     share: float | None
 
     @classmethod
-    def checked(cls, at_most: Any, share: Any) -> "Goal":
+    def checked(cls, at_most: int, share: float | None) -> "Goal":
         at_most = whole_number("at_most", at_most, least=0, most=MOST_SONGS)
         if share is not None and at_most:
             raise InputError("Both at_most and share are given. Choose one goal.")
@@ -31,15 +97,15 @@ class Goal:
             return f"at most {self.at_most:,} bad songs are left"
         return "at most 1 bad song is left" if self.at_most else "no bad song is left"
 
-    def most_among(self, songs: Any) -> Any:
+    def most_among(self, songs: Counts) -> np.ndarray:
         """The most bad songs that a playlist of this size may hold."""
         return self._most(songs, 1.0)
 
-    def most_beside(self, good: Any) -> Any:
+    def most_beside(self, good: Counts) -> np.ndarray:
         """The most bad songs that may be left beside this many good ones."""
         return self._most(good, 1 / (1 - (self.share or 0)))
 
-    def _most(self, count: Any, factor: float) -> Any:
+    def _most(self, count: Counts, factor: float) -> np.ndarray:
         if self.share is None:
             return np.full(np.shape(count), self.at_most)[()]
         # The share must be strictly below, whichever way the product was rounded.
@@ -52,12 +118,15 @@ class StopRule:
     """A rule for `simulate`, with the options of `should_stop`.
 
     `removal` is what the listener believes; by default, the truth.
+
+    Example:
+        simulate(songs=960, bad=274, plays_per_day=40, stop=StopRule(share=0.01))
     """
 
     at_most: int = 0
     share: float | None = None
     confidence: float = 0.95
-    prior: tuple[float, float] = (1, 1)
+    prior: Prior = (1, 1)
     removal: float | None = None
     clean_run: int | None = None
 
@@ -85,7 +154,10 @@ class StopRule:
         return Goal.checked(self.at_most, self.share)
 
 
-def as_rule(stop: Any) -> StopRule | None:
+Stop = StopRule | Mapping[str, Any] | str | None
+
+
+def as_rule(stop: Stop) -> StopRule | None:
     if stop is None or isinstance(stop, StopRule):
         return stop
     if stop is True or (isinstance(stop, str) and stop == "posterior"):

@@ -1,17 +1,25 @@
 """A listener's log, by day or by song, read and checked."""
 
 import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jaxbayes.errors import InputError
-from jaxbayes.playlist.exact.day_labels import date_of, in_time_order
-from jaxbayes.playlist.limits import MOST_DAYS, day_length
+from jaxbayes.files import PathLike
+from jaxbayes.playlist.options import MOST_DAYS, day_length
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxbayes.readers.table import Table
+
+LogLike: TypeAlias = "Sequence[Any] | np.ndarray | Mapping[str, Any] | PathLike | pd.DataFrame"
 
 _FORMS = "(plays, removed) for each day, or (day, song, removed) for each play"
 
@@ -66,7 +74,7 @@ class Log:
         return max(1, round(self.plays.mean())) if self.plays.any() else None
 
 
-def read_log(log: Any, songs: int) -> Log:
+def read_log(log: LogLike, songs: int) -> Log:
     if isinstance(log, np.ndarray):
         log = log.tolist()
     if isinstance(log, list | tuple) and not any(isinstance(row, dict) for row in log):
@@ -121,7 +129,7 @@ def _from_table(table: "Table", songs: int) -> Log:
     if table.has("day") or table.has("date"):
         labels, day = table.categories("day" if table.has("day") else "date")
         names = ["(blank)" if label is None else str(label).strip() for label in labels]
-        order = in_time_order(names, day)
+        order = _in_time_order(names, day)
     else:
         # Each row of counts is a day. A list of songs without days is all one.
         order = np.arange(len(table))
@@ -134,7 +142,7 @@ def _from_table(table: "Table", songs: int) -> Log:
     return _by_day(days, plays, _counts(removed.tolist(), days, 1), songs)
 
 
-def _counts(values: list[Any], days: list[str], column: int) -> np.ndarray:
+def _counts(values: list[object], days: list[str], column: int) -> np.ndarray:
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     for day, value in zip(days, values, strict=True):
         if not (isinstance(value, int | float) and 0 <= value < 2**53 and value % 1 == 0):
@@ -203,7 +211,7 @@ def _by_song(
             "Give the size of the playlist before any removal."
         )
     # A label that comes round again, as a weekday does, is a new day.
-    date = np.unique([date_of(name) for name in names], return_inverse=True)[1][day]
+    date = np.unique([_date_of(name) for name in names], return_inverse=True)[1][day]
     new_day = np.diff(date, prepend=-1) != 0
     days, index = day[new_day], new_day.cumsum() - 1
     return Log(
@@ -225,3 +233,56 @@ def _identities(table: "Table", column: str) -> np.ndarray:
 
 def _since_last(removed: np.ndarray, plays: np.ndarray) -> int:
     return int(plays[np.flatnonzero(removed).max(initial=-1) + 1 :].sum())
+
+
+# Putting a log's rows in order of time, from days labelled however the listener liked.
+
+
+_TIME_OF_DAY = re.compile(r"[T ,]+\d{1,2}:\d{2}.*$")
+
+
+def _in_time_order(labels: list[str], label_of_row: np.ndarray) -> np.ndarray:
+    """The rows from first to last. Where the labels do not tell, the order given stands."""
+    rows = np.arange(len(label_of_row))
+    for times, certain in _readings(labels) if len(labels) > 1 else ():
+        rank = np.unique(times, return_inverse=True)[1][label_of_row]
+        steps = np.diff(rank)
+        if (steps >= 0).all() or _starts_over(times, rank):
+            return rows
+        if (steps <= 0).all():
+            return rows[::-1]
+        if certain:
+            return np.argsort(rank, kind="stable")
+    return rows
+
+
+def _date_of(label: str) -> str:
+    return _TIME_OF_DAY.sub("", label)
+
+
+def _readings(labels: list[str]) -> list[tuple[np.ndarray, bool]]:
+    """The times that the labels could stand for, and whether they can be read no other way."""
+    if all(re.fullmatch(r"\d{1,18}(\.0)?", label) for label in labels):
+        return [(np.array([int(label.removesuffix(".0")) for label in labels]), True)]
+    try:
+        return [(np.array([datetime.fromisoformat(x).replace(tzinfo=None) for x in labels]), True)]
+    except ValueError:
+        if not all(len(re.findall(r"\d+|[^\W\d]+", _date_of(label))) >= 3 for label in labels):
+            return []
+    import pandas as pd
+
+    with warnings.catch_warnings(action="ignore"):
+        found = [
+            pd.to_datetime(labels, dayfirst=first, errors="coerce", utc=True)
+            for first in (True, False)
+        ]
+    return [(times.tz_localize(None).to_numpy(), False) for times in found if not times.hasnans]
+
+
+def _starts_over(times: np.ndarray, rank: np.ndarray) -> bool:
+    """Days of the month or of the week: they fall only from the highest few back to the lowest."""
+    (falls,) = (np.diff(rank) < 0).nonzero()
+    if times.dtype.kind != "i" or not 6 <= times.max() <= 31 or not (np.diff(rank) > 0).any():
+        return False
+    ordered = np.unique(times)
+    return bool((ordered[rank[falls]] - ordered[rank[falls + 1]] >= 0.7 * times.max()).all())

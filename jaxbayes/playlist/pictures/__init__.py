@@ -1,1 +1,0 @@
-"""Figures and pages of results. Imported only when one is asked for."""

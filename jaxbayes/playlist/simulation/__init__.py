@@ -1,1 +1,0 @@
-"""`simulate` and `sweep`: from options to scenarios, through `launch`, to estimates."""
