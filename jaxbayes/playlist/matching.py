@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache, cached_property, lru_cache
+from itertools import product
 
 from jaxbayes.readers.exports import Play, Playlist, Song
 
@@ -21,6 +22,8 @@ _ENDING = re.compile(
     r"|\s+(feat\.|ft\.|featuring)\s[^()\[\]-]*$"
 )
 _ANY_ENDING = re.compile(r"\s*[(\[].*|\s+[-\u2013\u2014]\s.*")
+_MAY_HAVE_ENDING = re.compile(r"[(\[/.\u2013\u2014-]|featuring", re.IGNORECASE)
+_REMEMBERED = 2**16
 _BETWEEN_ARTISTS = re.compile(r"[,;]|\s(?:feat\.?|ft\.?|featuring)\s")
 
 
@@ -97,9 +100,12 @@ class Catalogue:
         return self._by_key.get(song.key) or self._by_uri.get(song.uri)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def _letters(text: str) -> str:
     """Without case, accents, punctuation or spaces, unless nothing else is there."""
     plain = unicodedata.normalize("NFKD", text.casefold().replace("&", "and"))
+    if plain.isascii():  # much quicker
+        return plain.encode().translate(None, _ASCII_PUNCTUATION).decode() or plain
     return "".join(filter(_is_spelling, plain)) or plain
 
 
@@ -112,7 +118,12 @@ def _is_spelling(letter: str) -> bool:
     )
 
 
+_ASCII_PUNCTUATION = bytes(code for code in range(128) if not _is_spelling(chr(code)))
+
+
 def _recording(title: str) -> str:
+    if not _MAY_HAVE_ENDING.search(title):
+        return _letters(title)
     return _letters(_ENDING.sub("", title.casefold()) or title)
 
 
@@ -120,7 +131,7 @@ def _stem(title: str) -> str:
     return _letters(_ANY_ENDING.sub("", title) or title)
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=_REMEMBERED)
 def _artists(credit: str) -> tuple[str, ...]:
     """The first artist, the first two as one name, and so on: a comma may be part of a name."""
     parts = [_letters(part) for part in _BETWEEN_ARTISTS.split(credit.casefold())]
@@ -136,7 +147,6 @@ class _Spellings:
         forms: tuple[Callable[[str], str], ...] = (_letters, _recording),
     ) -> None:
         self._songs, self._forms = songs, forms
-        self._titles: dict[tuple[str, int], dict[str, list[Song]]] = {}
 
     def find(self, song: Song) -> PlaylistSong | None:
         found = self.candidates(song)
@@ -144,31 +154,29 @@ class _Spellings:
 
     def candidates(self, song: Song) -> list[PlaylistSong]:
         artists = _artists(song.artist)
-        known = [artist for artist in artists if artist in self._by_artist]
-        for level, form in enumerate(self._forms if known else ()):
+        if self._artists.isdisjoint(artists):  # as most of a history is
+            return []
+        for form, index in self._by_title:
             title = form(song.title)
-            alike = [each for artist in known for each in self._index(artist, level).get(title, ())]
-            found = [
-                self._songs[each]
-                for each in alike
-                if artists[-1] in _artists(each.artist) or _artists(each.artist)[-1] in artists
-            ]
-            if found:
+            alike = [each for artist in artists for each in index.get((artist, title), ())]
+            if found := [self._songs[each] for each in alike if _begin_alike(each, song)]:
                 return list(dict.fromkeys(found))
         return []
 
     @cached_property
-    def _by_artist(self) -> dict[str, list[Song]]:
-        index = defaultdict(list)
-        for song in self._songs:
-            for artist in _artists(song.artist):
-                index[artist].append(song)
-        return dict(index)
+    def _artists(self) -> set[str]:
+        return {artist for song in self._songs for artist in _artists(song.artist)}
 
-    def _index(self, artist: str, level: int) -> dict[str, list[Song]]:
-        """Made when first needed, since most songs match exactly or have an unknown artist."""
-        if (artist, level) not in self._titles:
-            index = self._titles[artist, level] = {}
-            for song in self._by_artist[artist]:
-                index.setdefault(self._forms[level](song.title), []).append(song)
-        return self._titles[artist, level]
+    @cached_property
+    def _by_title(self) -> list[tuple[Callable[[str], str], dict[tuple[str, str], list[Song]]]]:
+        indexes = [(form, defaultdict[tuple[str, str], list[Song]](list)) for form in self._forms]
+        for (form, index), song in product(indexes, self._songs):
+            for artist in _artists(song.artist):
+                index[artist, form(song.title)].append(song)
+        return [(form, dict(index)) for form, index in indexes]
+
+
+def _begin_alike(one: Song, other: Song) -> bool:
+    """Whether all the artists of one song are the first of the other's."""
+    first, second = _artists(one.artist), _artists(other.artist)
+    return first[-1] in second or second[-1] in first

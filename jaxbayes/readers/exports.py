@@ -22,6 +22,7 @@ from jaxbayes.readers.unpacking import unpacking
 
 MOST_BYTES, MOST_BYTES_IN_A_FILE = 1_000_000_000, 100_000_000  # Spotify cuts files at about 13 MB
 _REMEMBERED = 2**16  # a history names the same songs over and over
+_NOT_A_DATE = "is not a date like 2024-03-31 or 2024-03-31T18:05:00Z. Write it that way."
 
 
 class Song(NamedTuple):
@@ -70,7 +71,7 @@ def read_history(history: PathLike) -> tuple[list[Play], Counter[str]]:
         for place, data in _contents(path, "streaming.?history|endsong"):
             parsed = _parse_json(place, data, _EXTENDED + _ACCOUNT)
             for number, row in enumerate(parsed if isinstance(parsed, list) else [{}], 1):
-                key, play = _play(row, f"{place}, row {number}")
+                key, play = _play(row, place, number)
                 rows.setdefault(key, play)
                 total += 1
                 if "ts" in row:
@@ -88,19 +89,27 @@ def read_history(history: PathLike) -> tuple[list[Play], Counter[str]]:
     return plays, reasons + Counter(duplicate=total - len(rows))
 
 
-def _play(row: object, place: str) -> tuple[_PlayKey, Play | str]:
+def _play(row: object, place: str, number: int) -> tuple[_PlayKey, Play | str]:
     """What a duplicate would share, and the play or the reason why the row is not one."""
     if not isinstance(row, dict) or not ("ts" in row or "endTime" in row):
         raise InputError(
-            f"{place} is not a play: it has no ts or endTime. Give a Spotify streaming history."
+            f"{place}, row {number} is not a play: it has no ts or endTime. "
+            "Give a Spotify streaming history."
         )
     fields = _EXTENDED if "ts" in row else _ACCOUNT
     time, length, artist, title, uri = map(row.get, fields)
-    end = _utc_time(time, f"{place}: {fields[0]}")
-    if not isinstance(length, int | float) or not 0 <= length < 2**53:
-        raise InputError(f"{place}: {fields[1]} is not a length. Give it in milliseconds.")
-    if song := _named_song(artist, title, uri):
-        return (end, length, song.key), Play(end, length / 1000, song)
+    if (end := _utc_time(time)) is None:
+        raise InputError(f"{place}, row {number}: {fields[0]} {_NOT_A_DATE}")
+    if not isinstance(length, (int, float)) or not 0 <= length < 2**53:
+        raise InputError(
+            f"{place}, row {number}: {fields[1]} is not a length. Give it in milliseconds."
+        )
+    try:
+        song = _named_song(artist, title, uri)
+    except TypeError:  # a list or an object in place of a name
+        song = None
+    if song:
+        return (end, length, _key(song.artist, song.title)), Play(end, length / 1000, song)
     return (end, length, None), "not music" if title is None else "unknown song"
 
 
@@ -336,15 +345,12 @@ def _parse_json(place: str, data: bytes, fields: Collection[str]) -> object:
     raise InputError(f"{place} is not JSON ({cause}). Give the file as Spotify sent it.")
 
 
+@lru_cache(maxsize=_REMEMBERED, typed=True)
 def _named_song(artist: object, title: object, uri: object) -> Song | None:
     """None if a name is missing, or is Spotify's placeholder."""
-    return _song(*["" if text is None else str(text) for text in (artist, title, uri)])
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _song(*texts: str) -> Song | None:
+    texts = ["" if text is None else str(text).strip() for text in (artist, title, uri)]
     # JSON can spell half of an emoji, which could be neither printed nor saved.
-    song = Song(*(text.strip().encode(errors="replace").decode() for text in texts))
+    song = Song(*[t if t.isascii() else t.encode(errors="replace").decode() for t in texts])
     return song if song.title and song.artist not in ("", "Unknown Artist") else None
 
 
@@ -353,16 +359,18 @@ def _key(artist: str, title: str) -> tuple[str, str]:
     return loosely(artist), loosely(title)
 
 
-def _utc_time(text: object, place: str) -> datetime:
+def _utc_time(text: object) -> datetime | None:
     try:
         time = datetime.fromisoformat(text.strip() if isinstance(text, str) else "")
         return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
     except (ValueError, OverflowError):
-        raise InputError(
-            f"{place} is not a date like 2024-03-31 or 2024-03-31T18:05:00Z. Write it that way."
-        ) from None
+        return None
 
 
 def utc_day(text: object, place: str) -> date | None:
-    """The day in UTC of an ISO date or time. `place` is what an error calls it."""
-    return None if text in (None, "") else _utc_time(text, place).date()
+    """The day in UTC of an ISO date or time, if it is given. `place` is what an error calls it."""
+    if text in (None, ""):
+        return None
+    if (time := _utc_time(text)) is None:
+        raise InputError(f"{place} {_NOT_A_DATE}")
+    return time.date()

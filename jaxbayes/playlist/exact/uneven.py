@@ -157,5 +157,7 @@ def _song_days(plays: NamedPlays) -> NamedPlays:
     if not plays.day.any():
         return plays._replace(day=np.arange(len(plays.song)))
     pairs = plays.day * (plays.song.max() + 1) + plays.song
+    if np.diff(np.sort(pairs)).all():
+        return plays
     last = np.sort(len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1])
     return NamedPlays(*(part[last] for part in plays))
