@@ -11,7 +11,12 @@ from jaxbayes.engine.monte_carlo import batch_size, monte_carlo, place_runs
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.runs import Runs
 from jaxbayes.playlist.process.day import alias_table
-from jaxbayes.playlist.process.simulator import SharedArrays, Variant, rule_tables, simulate_batch
+from jaxbayes.playlist.process.simulator import (
+    SharedArrays,
+    SimulatorVariant,
+    rule_tables,
+    simulate_batch,
+)
 from jaxbayes.playlist.scenario import (
     Count,
     RandomCount,
@@ -76,14 +81,16 @@ def run_many(
     )
 
 
-def _variant(scenario: Scenario, recorded_days: int) -> Variant:
+def _variant(scenario: Scenario, recorded_days: int) -> SimulatorVariant:
     grouping = scenario.grouping
     rule = "posterior" if scenario.follows_posterior else "clean_run" if scenario.stop else None
-    return Variant(grouping.kind, grouping.orders, scenario.removal < 1, rule, recorded_days)
+    return SimulatorVariant(
+        grouping.kind, grouping.orders, scenario.removal < 1, rule, recorded_days
+    )
 
 
 def _batch(
-    scenarios: list[Scenario], runs: int, variant: Variant, data: SharedArrays, device: str
+    scenarios: list[Scenario], runs: int, variant: SimulatorVariant, data: SharedArrays, device: str
 ) -> int:
     width = len(data["sizes"]) // (64 if variant.kind == "songs" else 1)
     if variant.rule == "posterior":

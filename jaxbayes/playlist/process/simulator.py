@@ -29,7 +29,7 @@ _START = 2**32  # substreams below this belong to days
 
 
 @dataclass(frozen=True)
-class Variant:
+class SimulatorVariant:
     """All that changes the program. Any number is data."""
 
     kind: str
@@ -80,7 +80,7 @@ class Listeners(NamedTuple):
 
 @partial(jax.jit, static_argnames="variant")
 def simulate_batch(
-    keys: jax.Array, setting: dict[str, jax.Array], data: SharedArrays, variant: Variant
+    keys: jax.Array, setting: dict[str, jax.Array], data: SharedArrays, variant: SimulatorVariant
 ) -> dict[str, jax.Array]:
     stream = jax.lax.bitcast_convert_type(jax.random.key_data(keys), picks.Word)
     setting = {
@@ -136,7 +136,11 @@ def simulate_batch(
 
 
 def _first_songs(
-    stream: jax.Array, total: jax.Array, bad: jax.Array, data: SharedArrays, variant: Variant
+    stream: jax.Array,
+    total: jax.Array,
+    bad: jax.Array,
+    data: SharedArrays,
+    variant: SimulatorVariant,
 ) -> SongCounts | SongSets:
     if variant.kind == "songs":
         return SongSets.unplayed(stream, bad, data["sizes"], data["evenly"])
@@ -157,7 +161,7 @@ def _play(
     going: jax.Array,
     setting: dict[str, jax.Array],
     data: SharedArrays,
-    variant: Variant,
+    variant: SimulatorVariant,
 ) -> Listeners:
     for_length, for_groups, for_songs = (picks.substream(stream, use) for use in range(3))
     if "schedule" in data:
