@@ -114,7 +114,8 @@ def days_from_totals(
         stays = 1 - max(removal, 1e-6) * length / songs
         owed += (removed - owed) * (1 - stays) / (1 - stays ** (plays / length))
         fewest = max(0, removed - (plays - length), length - good if removal == 1 else 0)
-        today = min(max(round(owed), fewest), length, removed)
+        to_keep = not good and plays > length  # the later plays need a song
+        today = min(max(round(owed), fewest), length, removed - to_keep)
         log.append((length, today))
         songs, plays, removed, owed = songs - today, plays - length, removed - today, owed - today
     return log

@@ -139,3 +139,5 @@ def test_totals_against_every_way_the_removals_could_have_fallen(command, days, 
 def test_totals_of_days_longer_than_the_playlist_has_become(command):
     line = "playlist remaining --songs 100 --played 900 --bad 30 --plays-per-day 90"
     assert "among 70, after 30 removed: 0.0" in command(line).out
+    line = "playlist remaining --songs 3 --played 10 --bad 3 --plays-per-day 9 --removal 0.5"
+    assert "among 0, after 3 removed" in command(line).out
