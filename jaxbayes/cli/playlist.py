@@ -7,8 +7,8 @@ import typer
 from typer import Option
 
 from jaxbayes.cli import playlist_options as options
-from jaxbayes.cli.options import Seed, numbers
-from jaxbayes.cli.playlist_options import Beliefs, Shown, typed, with_groups
+from jaxbayes.cli.options import Seed, Shown, number_lists, numbers, option, with_groups
+from jaxbayes.cli.playlist_options import Beliefs, typed
 from jaxbayes.cli.printing import (
     leave_output_to_first_process,
     print_json,
@@ -29,7 +29,7 @@ app = typer.Typer(help="Curate a playlist by shuffling it.", no_args_is_help=Tru
 def heard(
     *,
     songs: options.Songs,
-    plays: Annotated[int | None, Option(metavar="N", help="Plays so far.")] = None,
+    plays: Annotated[int | None, option("Plays so far.", "N")] = None,
     plays_per_day: options.PlaysPerDay = None,
     log: options.LogFile = None,
     beliefs: Beliefs,
@@ -151,12 +151,10 @@ def status(
 def simulate(
     *,
     songs: options.Songs,
-    plays_per_day: Annotated[str, Option(metavar="N[,N...]", help="A list is taken in turn.")],
-    bad: Annotated[int | None, Option(metavar="N", help="Bad songs at the start.")] = None,
-    log: Annotated[
-        str | None, Option(metavar="FILE", help="Instead of --bad: go on from this log.")
-    ] = None,
-    days: Annotated[int | None, Option(metavar="N", help="Optional with a rule.")] = None,
+    plays_per_day: Annotated[str, option("A list is taken in turn.", "N[,N...]")],
+    bad: Annotated[int | None, option("Bad songs at the start.", "N")] = None,
+    log: Annotated[str | None, option("Instead of --bad: go on from this log.", "FILE")] = None,
+    days: Annotated[int | None, option("Optional with a rule.", "N")] = None,
     runs: options.Runs = 10_000,
     removal: options.Removal = "1",
     plays_variance: Annotated[float | None, Option(help="Makes day lengths vary.")] = None,
@@ -218,9 +216,7 @@ def sweep(
 ) -> None:
     """Simulate every combination of the values given. Prints CSV unless told otherwise."""
     shown.check(table=output)
-    axes: dict[str, Any] = {
-        name: numbers(f"--{name.replace('_', '-')}", text) for name, text in typed(grid).items()
-    }
+    axes = number_lists(grid)
     from jaxbayes.playlist import sweep
 
     frame = sweep(**axes | run.arguments(), runs=runs, shuffle=shuffle.shuffles())

@@ -1,43 +1,29 @@
 """The options of the playlist commands, each declared once, and what their text stands for."""
 
-import inspect
-import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import wraps
-from pathlib import Path
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from jaxbayes.checks import fraction
-from jaxbayes.cli.options import AsJson, Device, Level, Seed, numbers, split_list
+from jaxbayes.cli.options import Device, Level, Seed, numbers, option, split_list
 from jaxbayes.errors import InputError
-from jaxbayes.files import check_outputs
 
 if TYPE_CHECKING:
-    from jaxbayes.playlist.display import Displayed
     from jaxbayes.playlist.logs import LogLike
     from jaxbayes.playlist.scenario import Shuffle
-    from jaxbayes.playlist.sweeps import Sweep
 
-Songs = Annotated[int, Option(help="The size of the playlist before any removal.", metavar="N")]
+Songs = Annotated[int, option("The size of the playlist before any removal.", "N")]
 LogFile = Annotated[
-    str | None,
-    Option(help="A CSV file of day,plays,removed or of day,song,removed.", metavar="FILE"),
+    str | None, option("A CSV file of day,plays,removed or of day,song,removed.", "FILE")
 ]
-PlaysPerDay = Annotated[
-    int | None, Option(help="Songs played from each day's shuffle.", metavar="N")
-]
-Prior = Annotated[str, Option(help="A Beta prior on the share of bad songs.", metavar="BAD,GOOD")]
+PlaysPerDay = Annotated[int | None, option("Songs played from each day's shuffle.", "N")]
+Prior = Annotated[str, option("A Beta prior on the share of bad songs.", "BAD,GOOD")]
 Removal = Annotated[
-    str,
-    Option(
-        help="The chance that a bad song is removed when it plays, or 'estimate'.", metavar="CHANCE"
-    ),
+    str, option("The chance that a bad song is removed when it plays, or 'estimate'.", "CHANCE")
 ]
-Runs = Annotated[int, Option(help="Listeners to simulate, for each setting.", metavar="N")]
-_GRID = Option(help="Values: 20,40,60 or FIRST:LAST:STEP.", metavar="LIST")
+Runs = Annotated[int, option("Listeners to simulate, for each setting.", "N")]
+_GRID = option("Values: 20,40,60 or FIRST:LAST:STEP.", "LIST")
 Values = Annotated[str, _GRID]
 OptionalValues = Annotated[str | None, _GRID]
 
@@ -65,12 +51,8 @@ class Beliefs:
 class LogOrTotals:
     songs: Songs
     log: LogFile = None
-    played: Annotated[int | None, Option(help="Instead of a log: plays so far.", metavar="N")] = (
-        None
-    )
-    bad: Annotated[int | None, Option(help="How many songs those plays removed.", metavar="N")] = (
-        None
-    )
+    played: Annotated[int | None, option("Instead of a log: plays so far.", "N")] = None
+    bad: Annotated[int | None, option("How many songs those plays removed.", "N")] = None
     plays_per_day: PlaysPerDay = None
 
     def as_log(self, beliefs: Beliefs) -> "LogLike":
@@ -97,25 +79,17 @@ class LogOrTotals:
 
 @dataclass
 class Exports:
-    history: Annotated[
-        str, Option(help="Spotify's export: a zip, a folder or a JSON file.", metavar="PATH")
-    ]
+    history: Annotated[str, option("Spotify's export: a zip, a folder or a JSON file.", "PATH")]
     playlist: Annotated[
         str,
-        Option(
-            help="Playlist1.json, a zip or folder with it, or an Exportify CSV.", metavar="PATH"
-        ),
+        option("Playlist1.json, a zip or folder with it, or an Exportify CSV.", "PATH"),
     ]
-    name: Annotated[
-        str | None, Option(help="Which playlist, where there are several.", metavar="TEXT")
-    ] = None
+    name: Annotated[str | None, option("Which playlist, where there are several.", "TEXT")] = None
     original: Annotated[
-        str | None, Option(help="An earlier snapshot, which shows the removals.", metavar="PATH")
+        str | None, option("An earlier snapshot, which shows the removals.", "PATH")
     ] = None
-    since: Annotated[
-        str | None, Option(help="The day when curating began.", metavar="YYYY-MM-DD")
-    ] = None
-    min_seconds: Annotated[float, Option(help="Shorter plays do not count.", metavar="SECONDS")] = 0
+    since: Annotated[str | None, option("The day when curating began.", "YYYY-MM-DD")] = None
+    min_seconds: Annotated[float, option("Shorter plays do not count.", "SECONDS")] = 0
 
 
 @dataclass
@@ -130,45 +104,40 @@ class SweepAxes:
 
 @dataclass
 class GoalOptions:
-    at_most: Annotated[
-        int | None, Option(help="The goal: at most this many bad songs left.", metavar="N")
-    ] = None
+    at_most: Annotated[int | None, option("The goal: at most this many bad songs left.", "N")] = (
+        None
+    )
     share: Annotated[
-        float | None, Option(help="The goal: a share of bad songs below this.", metavar="SHARE")
+        float | None, option("The goal: a share of bad songs below this.", "SHARE")
     ] = None
     confidence: Annotated[
-        float | None, Option(help="How sure to be of the goal; 0.95 by default.", metavar="CHANCE")
+        float | None, option("How sure to be of the goal; 0.95 by default.", "CHANCE")
     ] = None
 
 
 @dataclass
 class RuleOptions(GoalOptions):
-    clean_run: Annotated[
-        int | None, Option(help="Stop after this many clean plays instead.", metavar="N")
-    ] = None
+    clean_run: Annotated[int | None, option("Stop after this many clean plays instead.", "N")] = (
+        None
+    )
 
 
 @dataclass
 class ShuffleOptions:
     shuffle: Annotated[
-        str,
-        Option(help="uniform, replacement, weighted, artists or fewer-repeats.", metavar="KIND"),
+        str, option("uniform, replacement, weighted, artists or fewer-repeats.", "KIND")
     ] = "uniform"
-    weights: Annotated[
-        str | None, Option(help="weighted: dealt out to the songs in turn.", metavar="1,2,4")
-    ] = None
-    artists: Annotated[
-        int | None, Option(help="artists: how many share the songs.", metavar="N")
-    ] = None
+    weights: Annotated[str | None, option("weighted: dealt out to the songs in turn.", "1,2,4")] = (
+        None
+    )
+    artists: Annotated[int | None, option("artists: how many share the songs.", "N")] = None
     clustering: Annotated[
-        float | None, Option(help="artists: bad songs from all-bad artists.", metavar="SHARE")
+        float | None, option("artists: bad songs from all-bad artists.", "SHARE")
     ] = None
-    orders: Annotated[
-        int | None, Option(help="fewer-repeats: orders to choose from.", metavar="N")
-    ] = None
-    recent_days: Annotated[
-        int | None, Option(help="fewer-repeats: days that count as recent.", metavar="N")
-    ] = None
+    orders: Annotated[int | None, option("fewer-repeats: orders to choose from.", "N")] = None
+    recent_days: Annotated[int | None, option("fewer-repeats: days that count as recent.", "N")] = (
+        None
+    )
 
     def shuffles(self) -> list["Shuffle"]:
         """Each shuffle named, with the options that belong to it."""
@@ -183,9 +152,9 @@ class ShuffleOptions:
             found.append(replace(shuffle, **own))
             unused -= own.keys()
         if unused:
-            option = min(unused).replace("_", "-")
+            flag = min(unused).replace("_", "-")
             raise InputError(
-                f"--{option} does not apply to --shuffle {self.shuffle}. Change one of them."
+                f"--{flag} does not apply to --shuffle {self.shuffle}. Change one of them."
             )
         return found
 
@@ -210,52 +179,6 @@ class RunOptions:
         return {"stop": rule, "level": self.level, "seed": self.seed, "device": self.device}
 
 
-@dataclass
-class Shown:
-    """Where the answer goes."""
-
-    report: Annotated[
-        Path | None, Option(help="Write an HTML page with pictures here.", metavar="FILE")
-    ] = None
-    as_json: AsJson = False
-
-    def check(self, *inputs: str | None, table: Path | None = None) -> None:
-        check_outputs([*filter(None, inputs)], self.report, table=table)
-
-    def write_report(self, result: "Displayed | Sweep") -> None:
-        if self.report:
-            result.report(self.report)
-            print(f"Wrote the report to {self.report}.", file=sys.stderr)
-
-
 def typed(group: object) -> dict[str, Any]:
     """The options of a group that were given."""
     return {name: value for name, value in vars(group).items() if value is not None}
-
-
-def with_groups(command: Callable[..., object]) -> Callable[..., object]:
-    """Show Typer each field of a dataclass parameter as an option of the command itself."""
-
-    def parameters(target: Callable[..., object]) -> Iterator[tuple[inspect.Parameter, bool]]:
-        for each in inspect.signature(target).parameters.values():
-            yield each.replace(kind=each.KEYWORD_ONLY), is_dataclass(each.annotation)
-
-    def flat(target: Callable[..., object]) -> Iterator[inspect.Parameter]:
-        for each, is_group in parameters(target):
-            yield from flat(each.annotation) if is_group else [each]
-
-    def call(target: Callable[..., object], given: dict[str, object]) -> object:
-        arguments = {
-            each.name: call(each.annotation, given) if is_group else given[each.name]
-            for each, is_group in parameters(target)
-        }
-        return target(**arguments)
-
-    @wraps(command, assigned=("__name__", "__doc__"))
-    def run(**given: object) -> object:
-        return call(command, given)
-
-    options = [*flat(command)]
-    vars(run)["__signature__"] = inspect.Signature(options)
-    run.__annotations__ = {each.name: each.annotation for each in options}
-    return run
