@@ -33,7 +33,7 @@ class Displayed:
 
     def report(self, path: PathLike) -> None:
         """Write the answer and its pictures to `path`, as one HTML page that works offline."""
-        check_outputs([], path, table=None)
+        check_outputs([], page=path)
         from jaxbayes.report.page import Pictures, write_page
 
         answer = [*self._answer(), Pictures(self._panels())]

@@ -75,7 +75,7 @@ class Sweep(pd.DataFrame):
 
     def report(self, path: PathLike) -> None:
         """Write the heat maps and their numbers to `path`, as one HTML page that works offline."""
-        check_outputs([], path, table=None)
+        check_outputs([], page=path)
         from jaxbayes.report.page import Block, Grid, Pictures, Verdict, write_page
 
         panels, caption = self._heat_maps()
