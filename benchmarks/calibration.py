@@ -20,9 +20,9 @@ from scipy import special, stats
 import jaxbayes as jb
 from benchmarks.harness import show
 from benchmarks.prior_draws import CASES, WRONG, Replication, draw, with_shape
-from jaxbayes.engagement.inputs.noise import read_noise
-from jaxbayes.engagement.inputs.reading import read_users
+from jaxbayes.engagement.design import read_users
 from jaxbayes.engagement.result import Fit
+from jaxbayes.engagement.spec import read_spec
 from jaxbayes.readers.sources import open_source
 from jaxbayes.threads import core_count
 
@@ -100,12 +100,12 @@ def _one_by_one(tables: Iterator[Replication], sampler: str) -> Iterator[tuple[F
 
 
 def _batched(tables: Iterator[Replication], fixed: bool) -> Iterator[tuple[Fit, Replication]]:
-    from jaxbayes.engagement.model.refits import sample_each
+    from jaxbayes.engagement.sampling import sample_each
 
     tables, again, (first, *_) = tee(tables, 3)
     options = first.options
     model, head = jb.engagement.fit(first.users, **options, **_RUN), open_source(first.users).head
-    noise = read_noise(head, options["noise"], options.get("errors"), options.get("error_corr"))
+    noise = read_spec(head, **options).noise
 
     def standardised(table: Replication) -> Any:
         users = read_users(open_source(table.users).head, model.design)

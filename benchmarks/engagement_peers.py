@@ -39,7 +39,7 @@ def noise_options(names: Any) -> dict[str, Any]:
 
 
 def load_jaxbayes(sampler: str = "auto") -> Fit:
-    import jaxbayes.engagement.model.sampling
+    import jaxbayes.engagement.sampling
     import jaxbayes.engine.samplers.nuts
 
     def fit(data: Data, seed: int) -> Sampled:

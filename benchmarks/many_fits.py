@@ -26,7 +26,7 @@ def run(_repeats: int) -> list[dict[str, Any]]:
 
 
 def _jaxbayes() -> list[dict[str, Any]]:
-    import jaxbayes.engagement.model.refits  # noqa: F401 (imports are not timed)
+    import jaxbayes.engagement.sampling  # noqa: F401 (imports are not timed)
     from jaxbayes.engagement import sweep
 
     rows = []

@@ -57,7 +57,7 @@ def _population(variant: str, seed: int, count: int) -> Any:
 
 
 def _jaxbayes() -> Callable[..., Sampled]:
-    import jaxbayes.engagement.model.sampling
+    import jaxbayes.engagement.sampling
     import jaxbayes.engine.samplers.nuts
 
     def fit(made: Any, seed: int) -> Sampled:
@@ -78,11 +78,11 @@ def _numpyro(compressed: bool = False) -> Callable[..., Sampled]:
     from jaxbayes import engagement
 
     if not compressed:
-        mock.patch("jaxbayes.engagement.inputs.design.Design.compresses", False).start()
+        mock.patch("jaxbayes.engagement.design.Design.compresses", False).start()
 
     def fit(made: Any, seed: int, length: Length = Length()) -> Sampled:  # noqa: B008
         with mock.patch(
-            "jaxbayes.engagement.model.sampling.sample_rows", side_effect=StopIteration
+            "jaxbayes.engagement.sampling.sample_rows", side_effect=StopIteration
         ) as call:
             try:
                 engagement.fit(made.users, **made.options)

@@ -61,7 +61,7 @@ def grouped():
 @pytest.fixture
 def small_memory(monkeypatch):
     """Files of any size are read in chunks of 2,000 rows, and the engine holds few rows."""
-    from jaxbayes.engagement.preparing import survey
+    from jaxbayes.engagement import survey
     from jaxbayes.engine import blocks, rows
     from jaxbayes.readers import sources
 

@@ -2,48 +2,49 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbayes.checks import listed
-from jaxbayes.engagement.inputs.noise import read_noise
-from jaxbayes.engagement.inputs.variant import read_variant
-from jaxbayes.engagement.notes import remarks
-from jaxbayes.engagement.preparing.preparation import prepare
+from jaxbayes.engagement.anchoring import choose_anchor, to_population
+from jaxbayes.engagement.check import check_users
+from jaxbayes.engagement.design import Design
+from jaxbayes.engagement.intervals import resampling_of
+from jaxbayes.engagement.prepare import Prepared, prepare
 from jaxbayes.engagement.result import Fit
-from jaxbayes.engagement.scoring.checking import check_users
-from jaxbayes.engagement.scoring.scores import prior_means
-from jaxbayes.engagement.scoring.totals import resampling_of
+from jaxbayes.engagement.scores import Scorer, prior_means
+from jaxbayes.engagement.spec import Column, Data, Spec, Stated, read_spec
 from jaxbayes.engine import cluster
 from jaxbayes.engine.memory import memory_limit
+from jaxbayes.engine.posterior import Posterior
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
 from jaxbayes.readers.sources import open_source
 
 
 def fit(
-    data: Any,
+    data: Data,
     *,
-    columns: Sequence[str | int] | None = None,
+    columns: Sequence[Column] | None = None,
     id: str | None = None,
     group: str | None = None,
     outcome: str | None = None,
-    anchor: str | int | None = None,
-    errors: Mapping[Any, str | float] | None = None,
-    error_corr: Mapping[tuple[Any, Any], str | float] | None = None,
-    noise: Any = "auto",
+    anchor: Column | None = None,
+    errors: Mapping[Any, Stated] | None = None,
+    error_corr: Mapping[tuple[Any, Any], Stated] | None = None,
+    noise: str | Sequence[Column] | ArrayLike = "auto",
     transform: str = "auto",
     curve: str = "line",
     knots: int | None = None,
     outliers: bool = False,
-    upper_limits: Mapping[Any, str | float] | None = None,
-    lower_limits: Mapping[Any, str | float] | None = None,
+    upper_limits: Mapping[Any, Stated] | None = None,
+    lower_limits: Mapping[Any, Stated] | None = None,
     components: int = 1,
-    shared_noise: Sequence[Any] | None = None,
+    shared_noise: Sequence[Column | Sequence[Column]] | None = None,
     covariates: Sequence[str] | None = None,
-    priors: Mapping[str, Any] | None = None,
+    priors: Mapping[str, object] | None = None,
     sampler: str = "auto",
     chains: int = 4,
     draws: int = 1000,
@@ -59,7 +60,7 @@ def fit(
         data: a file or a glob of them, a pandas, polars or Arrow table, a dict of columns,
             or a 2-D array. One row is one user; cells may be missing.
         columns: the signals. By default, every column of numbers that has no other use.
-        id: a column to hand back beside the scores.
+        id: a column that identifies the users, handed back beside the scores.
         group: a column of labels. Each group gets its own mean and sd of engagement.
         outcome: a column that must not be used as a signal.
         anchor: the column whose units and direction engagement takes.
@@ -76,12 +77,17 @@ def fit(
         shared_noise: blocks of columns whose noise is correlated: `[("orders", "items")]`.
         covariates: columns of numbers or labels that shift a user's expected engagement.
         priors: replacements for the defaults: `{"slope": "normal(0, 2)"}`.
+        sampler, chains, draws, seed, device, memory, checkpoint, progress: as in `sample_rows`.
 
-    The other arguments are those of `jaxbayes.sample_rows`.
+    Returns:
+        A `Fit`, to summarise, score users with, compare groups by and save.
+
+    Example:
+        >>> users = jb.engagement.simulate(mu={"control": 0, "treatment": 0.2})
+        >>> jb.engagement.fit(users, group="group").compare()
     """
-    from jaxbayes.engagement.model.sampling import (
-        sample_posterior,
-    )  # scoring a saved fit needs no JAX
+    # These load JAX, which scoring a saved fit does without.
+    from jaxbayes.engagement.sampling import sample_posterior
     from jaxbayes.engine.devices import place
 
     if isinstance(columns, str) or not isinstance(columns, Iterable | None):
@@ -92,13 +98,18 @@ def fit(
     place(device, large=False)  # before a long read
     memory_limit(memory)
     check_outputs([data] if isinstance(data, str | os.PathLike) else [], checkpoint, table=None)
-    share = cluster.rank(), cluster.size()
-    source = open_source(data, columns or (), share=share)
-    table = source.head
-    stated = read_noise(table, noise, errors, error_corr)
-    roles = {"id": id, "group": group, "outcome": outcome}
-    variant = read_variant(
-        table,
+    source = open_source(data, columns or (), share=(cluster.rank(), cluster.size()))
+    spec = read_spec(
+        source.head,
+        columns=columns,
+        id=id,
+        group=group,
+        outcome=outcome,
+        anchor=anchor,
+        errors=errors,
+        error_corr=error_corr,
+        noise=noise,
+        transform=transform,
         curve=curve,
         knots=knots,
         outliers=outliers,
@@ -107,16 +118,16 @@ def fit(
         components=components,
         shared_noise=shared_noise,
         covariates=covariates,
+        priors=priors,
     )
-    replaced = list(priors) if isinstance(priors, Mapping) else []
-    prepared = prepare(source, columns, roles, anchor, stated, transform, variant, replaced)
+    prepared = prepare(source, spec)
     design = prepared.design
-    if anchor is not None and table.find(anchor) not in design.columns:
+    if spec.anchor not in (None, *design.columns):
         raise InputError(f"anchor is {anchor!r}. Choose one of {listed(design.columns)}.")
     posterior = sample_posterior(
         prepared,
-        stated.scatter_map(design.columns, design.unit),
-        None if anchor is None else design.columns.index(table.find(anchor)),
+        spec.noise.scatter_map(design.columns, design.unit),
+        None if spec.anchor is None else design.columns.index(spec.anchor),
         priors,
         sampler=sampler,
         chains=chains,
@@ -127,24 +138,67 @@ def fit(
         checkpoint=checkpoint,
         progress=progress,
     )
-    index = int((posterior["slope"] == 1).all(axis=(0, 1)).argmax())
-    empty = prepared.rows - int(prepared.counts.sum())
-    result = Fit(
+    return _labelled(prepared, spec, posterior)
+
+
+def _labelled(prepared: Prepared, spec: Spec, posterior: Posterior) -> Fit:
+    design = prepared.design
+    sample = prepared.sample
+    counts = prepared.counts
+    pivot = prepared.pivot
+    anchor, expected = int((posterior["slope"] == 1).all(axis=(0, 1)).argmax()), np.zeros(0)
+    line = to_population(posterior, design, counts / counts.sum(), anchor)
+    central = Scorer(design, line, counts, expected, None).central
+    if design.variant.covariates:
+        expected = np.quantile(prior_means(sample, central), (np.arange(200) + 0.5) / 200)
+    return Fit(
         design=design,
         posterior=posterior,
-        anchor=design.columns[index],
-        counts=prepared.counts,
+        anchor=design.columns[anchor],
+        counts=counts,
         means=prepared.means,
+        adjustment=prepared.adjustment,
         set_aside=prepared.set_aside,
-        remarks=remarks(design, stated, posterior, index, chosen=anchor is None, empty=empty),
-        sample=prepared.sample,
+        remarks=_remarks(design, spec, posterior, anchor, prepared.rows - int(counts.sum())),
+        checked=check_users(sample, central, pivot),
+        expected=expected,
+        resampling=resampling_of(sample, central, pivot) if spec.noise.is_default else None,
+        plan=None,
+        sample=sample,
     )
-    central = result.scorer.central
-    if variant.covariates:
-        expected = np.quantile(prior_means(prepared.sample, central), (np.arange(200) + 0.5) / 200)
-        design = replace(design, covariates=replace(design.covariates, expected=expected))
-    if stated.kind == "auto" and not stated.is_stated:
-        design = replace(design, resampling=resampling_of(prepared.sample, central, prepared.pivot))
-    return replace(
-        result, design=design, checked=check_users(prepared.sample, central, prepared.pivot)
-    )
+
+
+def _remarks(
+    design: Design, spec: Spec, posterior: Posterior, anchor: int, empty: int
+) -> tuple[str, ...]:
+    """`empty` counts the rows that have no signal."""
+    columns, noise = np.array(design.columns), spec.noise
+    notes = [f"Noise: {noise.describe(design.columns)}."]
+    if design.floor:
+        notes.append(
+            f"Columns seem to count the same events, so at least {design.floor:.0%} of each one's "
+            "variance is taken for noise, and none can take over the score."
+        )
+    if empty:
+        notes.append(f"Rows left out because every signal is missing: {empty:,}.")
+    loading = posterior["loading"].reshape(-1, len(columns)) / design.unit
+    if spec.anchor is None and anchor:
+        notes.append(f"{columns[0]} is not the anchor: it {choose_anchor(loading)[1]}.")
+    if falling := columns[(loading < 0).mean(axis=0) > 0.975].tolist():
+        notes.append(f"Lower in engaged users: {', '.join(falling)}.")
+    if not (noise.scattered(design.columns).all() and noise.kind != "equal" and len(columns) > 2):
+        return tuple(notes)
+    if np.count_nonzero(np.abs((loading > 0).mean(axis=0) - 0.5) > 0.495) < 3:
+        notes.append(
+            "Fewer than three columns clearly follow one another, so the slopes and noise levels "
+            "rest partly on the priors. Add a related column, or more rows."
+        )
+    sds = posterior["noise_sd"].mean(axis=(0, 1)) / design.unit
+    collapsed = columns[sds < 0.15 * np.quantile(sds, 0.75)].tolist()
+    if collapsed and not design.known.errors:
+        notes.append(
+            f"Almost no noise was found in {', '.join(collapsed)}, so the score is little else. If "
+            "these count the same events as other columns, users' intervals are far too narrow: "
+            "leave one out."
+        )
+    return tuple(notes)

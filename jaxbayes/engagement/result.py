@@ -1,219 +1,370 @@
-"""A fitted model: what it found, and scores and comparisons from it."""
+"""A fit as users get it: an `Estimate` that can be applied to tables, drawn and saved."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from jaxbayes.checks import device_name, interval_level, listed
-from jaxbayes.engagement.inputs.design import Design
-from jaxbayes.engagement.inputs.reading import with_outcome
-from jaxbayes.engagement.inputs.users import Users
-from jaxbayes.engagement.model.anchoring import to_population
-from jaxbayes.engagement.notes import design_notes
-from jaxbayes.engagement.saving import storage
-from jaxbayes.engagement.scoring.check import Check
-from jaxbayes.engagement.scoring.checking import CHECKED_USERS, check_users
-from jaxbayes.engagement.scoring.overviews import compare_groups, curve_table
-from jaxbayes.engagement.scoring.scorer import Scorer
-from jaxbayes.engine.diagnostics import Diagnostics
-from jaxbayes.engine.posterior import Posterior
+from jaxbayes.checks import device_name, interval_level, listed, whole_number
+from jaxbayes.engagement import storage
+from jaxbayes.engagement.check import Check, check_users
+from jaxbayes.engagement.design import SAMPLED_USERS, Design, EventPlan, Time, Users, with_outcome
+from jaxbayes.engagement.estimate import Estimate
+from jaxbayes.engagement.intervals import user_sds
+from jaxbayes.engagement.scores import ChosenRow
+from jaxbayes.engagement.spec import Data
 from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
+from jaxbayes.readers.activity import Activity, Window, activity
+from jaxbayes.readers.events import open_log
 from jaxbayes.readers.sources import open_source
 from jaxbayes.readers.table import Table, loosely
+from jaxbayes.readers.times import DAY, as_text, as_time
 from jaxbayes.report.tables import write_table
 from jaxbayes.threads import core_count, each_on_cores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxbayes.engine.summary import Summary
-
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    design: Design
-    posterior: Posterior
-    anchor: str
-    counts: np.ndarray  # users in each group
-    means: np.ndarray  # (group, column), in the columns' own units
-    set_aside: dict[str, str]  # column: reason
-    remarks: tuple[str, ...]
-    checked: Check | None = None  # of the rows that were fitted
-    sample: Users | None = None  # some of those rows, for pictures; never saved or pickled
+class Fit(Estimate):
+    """The result of `fit`. Wherever it takes `data`, that is any table that `fit` takes.
 
-    @property
-    def columns(self) -> list[str]:
-        return list(self.design.columns)
+    Example:
+        >>> users = jb.engagement.simulate()
+        >>> fit = jb.engagement.fit(users)
+        >>> fit.score(users).nlargest(3, "score")
+    """
 
-    @property
-    def groups(self) -> list[Any]:
-        return list(self.design.groups)
+    sample: Users | None = None  # some of the rows fitted, for pictures; never saved or pickled
 
-    @property
-    def users(self) -> int:
-        return int(self.counts.sum())
+    def __getstate__(self) -> dict[str, object]:
+        return self._fields() | {"sample": None}
 
-    @property
-    def diagnostics(self) -> Diagnostics:
-        return self.posterior.diagnostics
+    def score(self, data: Data, *, level: float = 0.95, device: str = "auto") -> pd.DataFrame:
+        """Each user's engagement, in sds from the mean of the fitted population.
 
-    @property
-    def transforms(self) -> dict[str, str]:
-        """The columns that were transformed, each with "rank" or "log1p"."""
-        return {name: transform.kind for name, transform in self.design.transforms.items()}
+        Args:
+            data: the users, or one of them as a dict.
+            level: the probability of the intervals.
+            device: "auto", "cpu" or "gpu".
 
-    @property
-    def notes(self) -> list[str]:
-        """What was used, changed or set aside, and why."""
-        return [
-            *design_notes(self.design, self._population, self.anchor, self.set_aside),
-            *self.remarks,
-        ]
+        Returns:
+            A row for each row of `data`: [id,] score, sd, low, high, percentile[, outlier].
 
-    @property
-    def _population(self) -> str:
-        groups = f" in {len(self.groups):,} groups ({self.design.group})" if self.groups else ""
-        return f"{self.users:,} users{groups}"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {"sample": None}
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def summary(self, *, level: float = 0.95) -> Summary:
-        """A frame of the parameters, which prints below the notes and the verdicts."""
-        summary = self.posterior.summary(level=level)
-        verdict = self.checked.verdict if self.checked else "Fit: not checked; call check(data)."
-        summary.heading = "\n".join([*self.notes, "", verdict, summary.heading])
-        return summary
-
-    def score(self, data: Any, *, level: float = 0.95, device: str = "auto") -> pd.DataFrame:
-        """One row for each row of `data`: [id,] score, sd, low, high, percentile[, outlier].
-
-        Scores are in standard deviations of the fitted population's engagement.
+        Example:
+            >>> fit.score({"spend": 2.0, "logins": 1.5, "features": None, "minutes": 3.1})
         """
         return _joined(self.score_chunks(data, level=level, device=device))
 
     def score_chunks(
-        self, data: Any, *, level: float = 0.95, device: str = "auto"
+        self, data: Data, *, level: float = 0.95, device: str = "auto"
     ) -> Iterator[pd.DataFrame]:
-        """The rows of `score`, a chunk at a time if `data` is a large file."""
+        """The rows of `score`, with its arguments, a frame at a time if `data` is a large file.
+
+        Example:
+            >>> sum((chunk["score"] > 2).sum() for chunk in fit.score_chunks("users.parquet"))
+        """
         level, device = interval_level(level), device_name(device)
         return self._each(data, partial(self.scorer.score, level=level, device=device))
 
     def write_scores(
-        self, data: Any, path: PathLike, *, level: float = 0.95, device: str = "auto"
+        self, data: Data, path: PathLike, *, level: float = 0.95, device: str = "auto"
     ) -> int:
-        """Score into a CSV or Parquet file in bounded memory, and return the number of rows."""
+        """`score` into the CSV or Parquet file `path`, in bounded memory. Returns the row count.
+
+        Example:
+            >>> fit.write_scores("users.parquet", "scores.csv")
+        """
         check_outputs([data] if isinstance(data, str | os.PathLike) else [], table=path)
         return write_table(self.score_chunks(data, level=level, device=device), path)
 
-    def predict(self, data: Any, column: str, *, level: float = 0.95) -> pd.DataFrame:
-        """One column from the others, in its own units: [id,] prediction, low, high."""
+    def predict(self, data: Data, column: str, *, level: float = 0.95) -> pd.DataFrame:
+        """One column from the others.
+
+        Args:
+            data: the users. `column` need not be there, and is ignored if it is.
+            column: one of the fit's columns.
+            level: the probability of the intervals, which are for a new value, noise included.
+
+        Returns:
+            A row for each row of `data`, in the column's own units: [id,] prediction, low, high.
+
+        Example:
+            >>> fit.predict(users, "spend")
+        """
         matches = [name for name in self.columns if loosely(name) == loosely(column)]
         if not matches:
             raise InputError(f"column is {column!r}. Choose one of {listed(self.columns)}.")
         name, level = column if column in matches else matches[0], interval_level(level)
         return _joined(self._each(data, partial(self.scorer.predict, column=name, level=level)))
 
-    def explain(self, data: Any) -> pd.DataFrame:
-        """[id,] baseline, what each column added to it, and their sum, the score."""
+    def explain(self, data: Data) -> pd.DataFrame:
+        """For each row of `data`: [id,] baseline, what each column added, and their sum, the score.
+
+        Example:
+            >>> fit.explain(users).head()
+        """
         return _joined(self._each(data, self.scorer.explain))
 
-    def log_predictive(self, data: Any) -> np.ndarray:
-        """The log density of each row, averaged over the posterior. See `compare_models`."""
+    def log_predictive(self, data: Data) -> np.ndarray:
+        """The log density of each row of `data`, averaged over the posterior.
+
+        Example:
+            >>> fit.log_predictive(held_out).sum()
+        """
         return np.concatenate([*self._each(data, self.scorer.log_predictive)])
 
-    def curve(self, theta: Any = None, *, level: float = 0.95) -> pd.DataFrame:
-        """Each column at the scores `theta`, in its own units: column, theta, value, low, high."""
-        return curve_table(self.design, self.scorer.line, theta, level)
+    def check(self, data: Data | None = None) -> Check:
+        """Whether one score describes the rows that were fitted, or else those of `data`.
 
-    def check(self, data: Any = None) -> Check:
-        """Does one score describe the rows that were fitted, or else `data`?"""
+        Example:
+            >>> fit.check(held_out).verdict
+        """
         if data is None and self.checked:
             return self.checked
-        if (users := self.sampled(data)) is None:
+        if (users := self._sampled(data)) is None:
             raise InputError("This fit was saved without a check. Pass the users: check(data).")
         return check_users(users, self.scorer.central, pivot=True, fitted_to=int(self.counts.sum()))
 
-    def compare(self, *, baseline: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """Each other group's mean engagement less the baseline's, in population sds.
+    def plot(
+        self, data: Data | None = None, *, row: int | None = None, level: float = 0.95
+    ) -> Figure:
+        """A matplotlib figure of the users and the fitted curve.
 
-        Beside it, `<column>_difference` is the difference of means in that column's units,
-        adjusted for any covariates.
+        Args:
+            data: the users to draw; by default, a sample of those that were fitted.
+            row: one of `data` to pick out, counting from 1.
+            level: the probability of the bands.
+
+        Example:
+            >>> fit.plot(users, row=7).savefig("fit.png")
         """
-        return compare_groups(self.design, self.scorer.line, self.means, baseline, level)
+        from jaxbayes.engagement.plots import plot_fit  # which loads matplotlib
 
-    def plot(self, data: Any = None, *, row: int | None = None, level: float = 0.95) -> Figure:
-        """The users and the fitted curve. `row`, counting from 1, picks one of `data` to show."""
-        from jaxbayes.engagement.pictures.figures import plot_fit
-
-        return plot_fit(self, data, row=row, level=level)
+        level = interval_level(level)
+        chosen = self._chosen_row(data, row, level)
+        return plot_fit(self, self._sampled(data), chosen, level)
 
     def report(
-        self, path: PathLike, data: Any = None, *, row: int | None = None, level: float = 0.95
+        self,
+        path: PathLike,
+        data: Data | None = None,
+        *,
+        row: int | None = None,
+        level: float = 0.95,
     ) -> None:
-        """Write one self-contained HTML page. A loaded fit needs `data` to show any users."""
-        from jaxbayes.engagement.pictures.page import write_report
+        """Write one self-contained HTML page to `path`. The other arguments are those of `plot`.
 
-        write_report(self, path, data, row=row, level=level)
+        Example:
+            >>> jb.load("users.fit").report("page.html", "users.csv")
+        """
+        from jaxbayes.engagement.report import write_report  # which loads jinja2
+
+        level = interval_level(level)
+        check_outputs([data] if isinstance(data, str | os.PathLike) else [], path, table=None)
+        chosen = self._chosen_row(data, row, level)
+        write_report(self, path, self._sampled(data), chosen, level)
 
     def _repr_html_(self) -> str:
-        from jaxbayes.engagement.pictures.page import notebook_html
+        from jaxbayes.engagement.report import notebook_html  # which loads jinja2
 
         return notebook_html(self)
 
     def save(self, path: PathLike) -> None:
-        """Write one file, which `jaxbayes.load` opens. It holds no user's row."""
-        storage.write(path, self._saved())
+        """Write one file, whole or not at all, which `jaxbayes.load` opens. It holds no user's row.
 
-    def sampled(self, data: Any = None) -> Users | None:
+        Example:
+            >>> fit.save("users.fit")
+        """
+        storage.write(path, self)
+
+    def _sampled(self, data: Data | None) -> Users | None:
         """Users picked at random from `data`, or else those kept from the fit, if there are any."""
         if data is None:
             return self.sample
         chunks = self._each(data, lambda t: with_outcome(self.scorer.read(t)[0], t).arrays())
-        drawn = Subsample.gathered(chunks, lambda _: CHECKED_USERS)
+        drawn = Subsample.gathered(chunks, lambda _: SAMPLED_USERS)
         assert drawn is not None  # even an empty table is a chunk
         users = Users.from_arrays(self.design, drawn.columns)
         if (count := np.count_nonzero(~np.isnan(users.values).all(axis=0))) < 5:
             raise InputError(f"At least 5 rows with values are needed, and the data have {count}.")
         return users
 
-    @cached_property
-    def scorer(self) -> Scorer:
-        anchor, shares = self.design.columns.index(self.anchor), self.counts / self.counts.sum()
-        line = to_population(self.posterior, self.design, shares, anchor)
-        return Scorer(self.design, line, self.counts)
+    def _chosen_row(self, data: Data | None, row: int | None, level: float) -> ChosenRow | None:
+        if row is None:
+            return None
+        number, before = whole_number("row", row, least=1), 0
+        if data is None:
+            raise InputError("row is given without data. Pass the table that holds the row.")
+        for chunk, table in enumerate(self._each(data, lambda table: table)):
+            if (index := number - 1 - before) < len(table):
+                scores = next(islice(self.score_chunks(data, level=level), chunk, None))
+                return self.scorer.chosen_row(table, index, number, scores.iloc[index])
+            before += len(table)
+        raise InputError(f"row is {number:,}, but the data have {before:,}. Count from 1.")
 
-    def _saved(self) -> dict[str, Any]:
-        return self.__getstate__()
-
-    def _each(self, data: Any, function: Callable[[Table], Result]) -> Iterator[Result]:
+    def _each(self, data: Data, function: Callable[[Table], Result]) -> Iterator[Result]:
         design = self.design
         source = replace(open_source(data, design.columns, design.asked_for), share=(0, 1))
         chunks = source.chunks([*design.inputs, *filter(None, [design.id, design.outcome])])
         return each_on_cores(function, chunks, core_count())
 
 
-def load(path: PathLike) -> Fit:
-    """Open a fit that `Fit.save` wrote."""
-    if "plan" not in (parts := storage.read(path)):
-        return Fit(**parts)
-    from jaxbayes.engagement.events.result import EventFit
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EventFit(Fit):
+    """The result of `fit_events`. Wherever a `Fit` takes a table of users, it takes a log."""
 
-    return EventFit(**parts)
+    plan: EventPlan
+
+    def until(self, end: Time) -> EventFit:
+        """The same fit, for a window of the same length that ends at the time `end`.
+
+        Example:
+            >>> fit.until("2024-07-01").score("orders.csv")
+        """
+        window = _moved(self.plan.window, as_time("end", end) or self.plan.window.end)
+        return replace(self, plan=replace(self.plan, window=window, open_ended=False))
+
+    def activity(self, events: Data) -> pd.DataFrame:
+        """The log `events` as it is scored: a row for each user, and a column for each signal.
+
+        Example:
+            >>> fit.activity("orders.csv").describe()
+        """
+
+        def frame(table: Table) -> pd.DataFrame:
+            return pd.DataFrame({name: table.as_written(name) for name in table.names})
+
+        return pd.concat(self._each(events, frame), ignore_index=True)
+
+    def score_chunks(
+        self, data: Data, *, level: float = 0.95, device: str = "auto"
+    ) -> Iterator[pd.DataFrame]:
+        level, device, plan = interval_level(level), device_name(device), self.plan
+        for table, rows in self._tables(data, most_halved=np.inf):
+            frame = self.scorer.score(table, level, device)
+            halves = self.scorer.score_halves(plan, rows, device), rows.halves["sessions"]
+            sd = user_sds(np.array(plan.variances), rows.signals["sessions"], *halves)
+            width = ndtri((1 + level) / 2) * sd
+            if plan.window.trend or plan.window.returning:
+                frame.insert(1, plan.label, rows.labels.to_pandas())
+            yield frame.assign(sd=sd, low=frame["score"] - width, high=frame["score"] + width)
+
+    def _each(self, data: Data, function: Callable[[Table], Result]) -> Iterator[Result]:
+        return (function(table) for table, _ in self._tables(data, most_halved=0))
+
+    def _tables(self, events: Data, most_halved: float) -> Iterator[tuple[Table, Activity]]:
+        plan, window = self.plan, self.plan.window
+        with open_log(events, plan.columns) as log:
+            if plan.open_ended and log.last >= window.end:
+                log.require_no_strays(early=False, late=True)
+                window = _moved(window, log.days[1])
+                warnings.warn(
+                    f"The window now ends on {as_text(window.end)}, with the log.", stacklevel=2
+                )
+            covered = min(window.end, log.last) - max(window.start, log.first)
+            if window.days_each or window.trend:
+                window = replace(window, end=min(window.end, log.days[1]))
+            elif 0 <= covered < 0.7 * window.days * DAY:
+                warnings.warn(
+                    f"{log.source} covers only part of the window, from {as_text(window.start)} to "
+                    f"{as_text(window.end)}. Its users count as inactive for the rest.",
+                    stacklevel=2,
+                )
+            empty = log.last < window.start or log.first >= window.end
+            for rows in () if empty else activity(log, plan.columns, window, most_halved):
+                yield plan.table(log.source, log.user, rows), rows
+            if empty or not log.database.sql("SELECT 1 FROM windows LIMIT 1").fetchall():
+                raise InputError(
+                    f"{log.source} runs from {as_text(log.first)} to {as_text(log.last)}, and has "
+                    f"no user for the window from {as_text(window.start)} to "
+                    f"{as_text(window.end)}. Move the window, with until(end) or score --end."
+                )
+
+
+def _moved(window: Window, end: int) -> Window:
+    """Users' own windows and a trend's periods keep their lengths, so those need no new start."""
+    fixed = window.days_each or window.trend
+    return replace(window, start=window.start + (0 if fixed else end - window.end), end=end)
+
+
+def load(path: PathLike) -> Fit:
+    """Open a fit that `Fit.save` wrote, in this release or an earlier one.
+
+    Args:
+        path: the fit file.
+
+    Returns:
+        A `Fit`, or an `EventFit` if it was fitted to a log.
+
+    Example:
+        >>> jb.load("users.fit").score("new_users.csv")
+    """
+    saved = storage.read(path)
+    return (EventFit if saved.plan else Fit)(**saved._fields())
+
+
+def compare_models(fits: Mapping[str, Fit], held_out: Data) -> pd.DataFrame:
+    """Rank fits by how well they predict rows that none of them has seen.
+
+    Args:
+        fits: two or more, by name, with the same columns, transforms and limits.
+        held_out: a table of other users.
+
+    Returns:
+        A row for each fit, best first: `elpd`, the log predictive density summed over those users,
+        its `difference` from the best, and the `se` of that.
+
+    Example:
+        >>> jb.engagement.compare_models({"line": line, "curve": curve}, held_out)
+    """
+    if (
+        not isinstance(fits, Mapping)
+        or len(fits) < 2
+        or not all(isinstance(f, Fit) for f in fits.values())
+    ):
+        raise InputError("fits is not a dict of two or more fits, like {'line': a, 'curve': b}.")
+    first, *others = (fit.design for fit in fits.values())
+    for other in others:
+        if differing := [
+            n for n in {*first.columns, *other.columns} if _scale(first, n) != _scale(other, n)
+        ]:
+            raise InputError(
+                f"These fits cannot be compared: {listed(sorted(differing))} is left out, "
+                "transformed or limited in one and not alike in another. Fit them to the same "
+                "rows and columns, all with transform='none' or all with transform='rank'."
+            )
+    source = open_source(held_out, first.columns, first.asked_for)
+    densities = np.array([fit.log_predictive(source) for fit in fits.values()])
+    if densities.shape[1] < 2:
+        raise InputError("held_out has fewer than two rows. Give rows that no fit has seen.")
+    gaps = densities - densities[densities.sum(axis=1).argmax()]
+    table = {
+        "elpd": densities.sum(axis=1),
+        "difference": gaps.sum(axis=1),
+        "se": gaps.std(axis=1, ddof=1) * np.sqrt(gaps.shape[1]),
+    }
+    return pd.DataFrame(table, list(fits)).sort_values("elpd", ascending=False)
+
+
+def _scale(design: Design, name: str) -> tuple[object, ...]:
+    found = design.transforms.get(name)
+    limits = {x for x in design.variant.limits if x.column == name}
+    return name in design.columns, found and (found.kind, found.knots.tobytes()), limits
 
 
 def _joined(frames: Iterator[pd.DataFrame]) -> pd.DataFrame:

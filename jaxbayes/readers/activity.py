@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta
 
 from jaxbayes.readers.events import EventColumns, EventLog
 from jaxbayes.readers.times import DAY
+
+Period = Literal["week", "month"]
 
 SPLITS = 4
 _EVENTS_AT_ONCE = 3_000_000
@@ -20,11 +23,11 @@ _TREND_DAYS = {"week": 7, "month": 28}
 class Window:
     """In microseconds. It includes its start and not its end."""
 
-    start: int
-    end: int
-    days_each: float | None = None  # from each user's first event
-    cohort: str | None = None
-    trend: str | None = None
+    start: Annotated[int, Meta(ge=-(2**62), le=2**62)]
+    end: Annotated[int, Meta(ge=-(2**62), le=2**62)]
+    days_each: Annotated[float, Meta(ge=0, le=1e5)] | None = None  # from each user's first event
+    cohort: Period | None = None
+    trend: Period | None = None
     early_users: bool = False  # a trend follows those seen before it, as fits in format 2 do
     returning: bool = False  # a cohort holds all who were away for a window, new or not
 

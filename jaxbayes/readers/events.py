@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +18,9 @@ from jaxbayes.readers.numbers import is_text, without_blanks
 from jaxbayes.readers.sources import Source, open_source
 from jaxbayes.readers.table import Table
 from jaxbayes.readers.times import DAY, TimeReader, as_text
+
+if TYPE_CHECKING:
+    import duckdb
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class EventColumns:
 class EventLog:
     """`database` has the view `events`: id, t, session, day, s0.., d0.. and label."""
 
-    database: duckdb.DuckDBPyConnection
+    database: "duckdb.DuckDBPyConnection"
     source: str
     user: str  # as the log spells it
     counts: Counter[str]  # of the events, and of each kind that needs a mention

@@ -2,32 +2,21 @@
 
 import numpy as np
 
-from jaxbayes.engagement.inputs.noise import read_noise
-from jaxbayes.engagement.inputs.users import Users
-from jaxbayes.engagement.inputs.variant import read_variant
-from jaxbayes.engagement.model.integral import solve, standard_form
-from jaxbayes.engagement.model.parameters import Line
-from jaxbayes.engagement.preparing.preparation import prepare
+from jaxbayes.engagement.design import Users
+from jaxbayes.engagement.integral import solve, standard_form
+from jaxbayes.engagement.line import Line
+from jaxbayes.engagement.prepare import prepare
+from jaxbayes.engagement.spec import read_spec
 from jaxbayes.readers.sources import open_source
 
 
-def prepared(data, columns=None, group=None, noise="auto", transform="auto", **options):
-    errors, correlations = options.pop("errors", None), options.pop("error_corr", None)
+def prepared(data, **options):
     source = open_source(data)
-    stated = read_noise(source.head, noise, errors, correlations)
-    return prepare(
-        source,
-        columns,
-        {"id": None, "outcome": None, "group": group},
-        None,
-        stated,
-        transform,
-        read_variant(source.head, **options),
-    ), stated
+    return prepare(source, read_spec(source.head, **options))
 
 
-def stand_ins(found):
-    return Users.standing_in(found.design, found.stand_ins), found.stand_ins.weights
+def pseudo_rows(found):
+    return Users.from_pseudo_rows(found.design, found.pseudo_rows), found.pseudo_rows.weights
 
 
 def log_likelihood(users, weights, centre, loading, scatter_variance, shift=0.0, spread=1.0):

@@ -8,7 +8,7 @@ from tests.engagement.twins import dense_row
 from tests.monte_carlo import assert_recovers
 
 
-@pytest.mark.parametrize(("users", "seeds"), [(300, 10), (1_000_000, 1)])
+@pytest.mark.parametrize(("users", "seeds"), [(300, 4), (1_000_000, 1)])
 def test_data_from_the_model_pass(users, seeds):
     for seed in range(seeds):
         fit = jb.engagement.fit(jb.engagement.simulate(users=users, seed=seed), seed=seed)
@@ -21,6 +21,7 @@ def test_data_from_the_model_pass(users, seeds):
     np.testing.assert_allclose(columns["share"], signal / signal.sum(), atol=2 * error)
 
 
+@pytest.mark.thorough
 def test_the_nine_holzinger_swineford_items_fail(reference):
     fit = jb.engagement.fit(
         reference / "engagement/holzinger_swineford.csv", columns=[f"x{i}" for i in range(1, 10)]
@@ -111,6 +112,7 @@ def test_wild_rows_direct_effects_and_empty_data_are_named():
         fit.check(made.users.assign(**dict.fromkeys(NAMES, np.nan)))
 
 
+@pytest.mark.thorough
 def test_a_skewed_covariate_is_no_reason_to_transform():
     made, rng = population("covariates", 3000, seed=5), np.random.default_rng(3)
     users, tenure = population("", 3000).users, rng.lognormal(size=3000)

@@ -1,5 +1,7 @@
 """Tables as users really have them give the right answer with no option set."""
 
+import uuid
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,13 +55,15 @@ def test_intervals_on_real_totals_cover_split_halves(start, with_idle, reference
     assert 0.9 < coverage(jb.engagement.fit(halves[0]), *halves) < 0.99
 
 
-@pytest.mark.parametrize("lift", [1.0, 1.3])
+@pytest.mark.parametrize("lift", [1.0, pytest.param(1.3, marks=pytest.mark.thorough)])
 def test_a_skewed_covariate_is_adjusted_for(lift, tmp_path):
     rng = np.random.default_rng(0)
     rate = rng.lognormal(1.5, 1.2, 4000)
     before = rng.poisson(4 * rate)
     mailed = rng.random(4000) < 1 / (1 + 18 / (before + 1))
-    table = totals(rate * lift**mailed, rng).assign(before=before, mailed=mailed)
+    orders = rng.poisson(rate * lift**mailed)
+    table = {"orders": orders, "spend": rng.gamma(orders, 10), "items": rng.poisson(2 * orders)}
+    table = pd.DataFrame(table | {"before": before, "mailed": mailed})
     fit = jb.engagement.fit(table, group="mailed", covariates=["before"])
     fit.save(tmp_path / "mail.fit")
     loaded = jb.load(tmp_path / "mail.fit")
@@ -79,8 +83,15 @@ def test_a_covariate_is_bent_only_if_its_effect_is():
     tenure = np.random.default_rng(1).lognormal(0, 1, 3000)
     for effect, bent in (0.3 * tenure, False), (np.log(tenure), True):
         users = jb.engagement.simulate(users=3000) + np.outer(effect, [1, 0.8, 0.5, 1.5])
-        design = prepared(users.assign(tenure=tenure), covariates=["tenure"])[0].design
+        design = prepared(users.assign(tenure=tenure), covariates=["tenure"]).design
         assert (len(design.covariates.terms) > 1) == bent
+
+
+def test_a_covariate_given_with_its_square_is_accepted():
+    tenure = np.random.default_rng(1).lognormal(0, 1, 1000)
+    users = np.exp(jb.engagement.simulate()).assign(tenure=tenure, squared=tenure**2)
+    terms = prepared(users, covariates=["tenure", "squared"]).design.covariates.terms
+    assert [term for term in terms if "squared" in term] == ["squared"]
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +107,14 @@ def test_a_repeated_id_is_refused(users, name, form):
         jb.engagement.fit(pd.concat([table, table[5:6]]))
 
 
+@pytest.mark.parametrize("form", [lambda n: uuid.UUID(int=n), lambda n: b"\xff" * n, float])
+def test_ids_of_any_type_are_told_apart(users, form):
+    table = users[:100].assign(user_id=[*map(form, range(100))])
+    assert prepared(table).rows == 100
+    with pytest.raises(jb.InputError, match="row 100 and in the data, row 101"):
+        prepared(pd.concat([table, table[99:]]))
+
+
 def test_a_named_id_that_repeats_far_apart_in_a_large_file(users, small_memory, tmp_path):
     table = users.assign(who=[f"u{row}" for row in users.index])
     table.loc[2990, "who"] = "u2 "
@@ -107,9 +126,10 @@ def test_a_named_id_that_repeats_far_apart_in_a_large_file(users, small_memory, 
 def test_equal_rows_blank_ids_and_shared_labels_are_no_repeats(users):
     table = pd.concat([users, users], ignore_index=True)
     labels = {"store_id": table.index % 70, "customer": ["new", "old"] * 3000}
-    assert prepared(table.assign(**labels))[0].counts.sum() == 6000
-    ids = {"user_id": [None] * 10 + [*range(5990)], "account_id": table.index // 3}
-    assert prepared(table.assign(**ids))[0].counts.sum() == 6000
+    labels["device"] = [f"phone {row % 50}" for row in table.index]
+    assert prepared(table.assign(**labels)).counts.sum() == 6000
+    ids = {"customer_id": table.index // 3, "user_id": [None] * 10 + [*range(5990)]}
+    assert prepared(table.assign(**ids)).counts.sum() == 6000
 
 
 def test_times_and_addresses_are_not_signals(users):
@@ -120,11 +140,10 @@ def test_times_and_addresses_are_not_signals(users):
     times |= {"d": when.strftime("%Y%m%d").astype(int), "signupYear": when.year}
     times |= {"paid_at": seconds + 0.5, "renewal_date": seconds // 86_400 + 25_569}
     amounts = {"bytes": rng.lognormal(21, 1, 3000).round(), "time": rng.normal(2000, 300, 3000)}
-    found = prepared(users.assign(**times, **amounts, zip_code=rng.integers(9999, size=3000)))[0]
+    amounts["distinct_product_id"] = rng.poisson(5, 3000)
+    found = prepared(users.assign(**times, **amounts, zip_code=rng.integers(9999, size=3000)))
     assert found.set_aside.keys() == {*times, "zip_code"}
-    assert (
-        "a" in prepared(users.assign(a=seconds), columns=["spend", "logins", "a"])[0].design.columns
-    )
+    assert "a" in prepared(users.assign(a=seconds), columns=["spend", "logins", "a"]).design.columns
 
 
 def test_an_ordered_categorical_gives_the_baseline(users, tmp_path):
@@ -132,7 +151,7 @@ def test_an_ordered_categorical_gives_the_baseline(users, tmp_path):
     table = users.assign(arm=pd.Categorical(order[::-1] * 1000, order, ordered=True))
     table.to_parquet(tmp_path / "users.parquet")
     for data in table, tmp_path / "users.parquet":
-        assert list(prepared(data, group="arm")[0].design.groups) == order
+        assert list(prepared(data, group="arm").design.groups) == order
 
 
 def test_a_comparison_prints_its_difference_in_a_narrow_terminal(grouped):

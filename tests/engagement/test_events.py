@@ -149,7 +149,7 @@ def steady_log(users=2500, months=6, fading=1.0):
 STEADY = {"user": "user", "time": "at", "sums": ["price"], "draws": 500}
 
 
-@pytest.mark.parametrize("fading", [1.0, 0.85])
+@pytest.mark.parametrize("fading", [1.0, pytest.param(0.85, marks=pytest.mark.thorough)])
 def test_a_trend_is_found_only_if_activity_changes(fading):
     log = steady_log(fading=fading)
     fit = jb.engagement.fit_events(log, **STEADY, trend="month")
@@ -189,6 +189,7 @@ def test_users_who_predate_the_log_make_no_difference_between_cohorts(tmp_path):
     assert len(jb.load(tmp_path / "cohorts.fit").score(log)) == arrivals.sum()
 
 
+@pytest.mark.thorough
 def test_distinct_ids_are_a_signal_and_groups_keep_their_stated_order():
     log = make_log(400).rename(columns={"item": "product_id"})
     plan = np.where(log["user"] < "00200", "old", "new")

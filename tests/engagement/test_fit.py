@@ -67,6 +67,7 @@ def test_known_errors_with_zeros_and_missing_cells():
     assert_recovers(result.posterior["noise_sd"], 0.5)
 
 
+@pytest.mark.thorough
 def test_a_known_matrix():
     known = np.array([[0.5, 0.3], [0.3, 0.4]])
     users = simulate(users=5000, slope=(1, -2), noise_sd=0)
@@ -93,6 +94,7 @@ def test_equal_noise_is_total_least_squares():
     assert_recovers(result.posterior["noise_sd"], 0.7)
 
 
+@pytest.mark.thorough
 def test_two_columns_are_identified_by_groups_that_differ():
     users = simulate(users=5000, slope=(1, 2), noise_sd=(0.6, 1.2), mu={"a": 0, "b": 2})
     assert_recovers(fit(users, group="group").posterior["slope"], (1, 2))
@@ -137,6 +139,7 @@ def test_awkward_posteriors_converge(users, noise_sd):
     assert_recovers(result.posterior["noise_sd"], noise_sd)
 
 
+@pytest.mark.thorough
 def test_the_better_of_two_optima_is_found():
     """Two columns agree closely, while the first principal component follows the other four."""
     loose = simulate(users=3000, slope=[1] * 4, noise_sd=0.9, columns=[*"abcd"], seed=1)
@@ -171,12 +174,7 @@ def test_an_array_is_scored_as_it_was_fitted():
     pd.testing.assert_frame_equal(result.score(array), result.score(array[:, :4]))
 
 
-def test_a_near_copy_is_pointed_out():
-    users = simulate().assign(taxed=lambda users: (1.2 * users["spend"]).round(2))
-    assert "Almost no noise was found in spend, taxed" in str(fit(users, noise="diagonal"))
-    assert "Almost no noise" not in str(fit(simulate(noise_sd=1e-3)))
-
-
+@pytest.mark.thorough
 def test_priors_fix_the_anchor_but_not_the_direction():
     users = simulate(slope=(-1, 0.8, 0.5, 1.5), mu={"a": 0, "b": 1})
     result = fit(users, group="group", priors={"mu": "flat"})

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from jaxbayes.engagement.model.integral import solve, standard_form
-from jaxbayes.engagement.model.likelihood import _integrate
-from jaxbayes.engagement.model.parameters import Line
+from jaxbayes.engagement.integral import solve, standard_form
+from jaxbayes.engagement.line import Line
+from jaxbayes.engagement.model import _integrate
 from tests.engagement.twins import dense_row
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import jaxbayes as jb
-from jaxbayes.engagement.inputs.statistics import pairwise_correlation
-from jaxbayes.engagement.preparing import survey
+from jaxbayes.engagement import pseudo_rows
+from jaxbayes.engagement.pseudo_rows import pairwise_correlation
 from jaxbayes.readers.sources import open_source
 from tests.engagement.preparing import prepared
 from tests.monte_carlo import assert_moments
@@ -44,7 +44,9 @@ def assert_same_posterior(found, expected):
         assert_moments(found.posterior[name], draws.mean((0, 1)), draws.std((0, 1)), 2000)
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet", "glob"])
+@pytest.mark.parametrize(
+    "kind", ["csv", pytest.param("parquet", marks=pytest.mark.thorough), "glob"]
+)
 def test_a_sorted_file_gives_the_fit_and_scores_of_the_frame(kind, tmp_path):
     users = awkward_users()
     path = save(users, tmp_path, kind)
@@ -68,7 +70,7 @@ def test_a_sorted_file_gives_the_fit_and_scores_of_the_frame(kind, tmp_path):
 
 def test_one_pass_gives_the_exact_statistics(tmp_path):
     users = jb.engagement.simulate(users=30_000, missing=0.1).sort_values("spend") + 1e6
-    points = prepared(save(users, tmp_path, "parquet"))[0].stand_ins
+    points = prepared(save(users, tmp_path, "parquet")).pseudo_rows
     assert len(points.weights) <= 16 * 5
     found, _ = pairwise_correlation(points.values, points.weights)
     np.testing.assert_allclose(found, (users - 1e6).corr(), rtol=1e-9)
@@ -77,7 +79,7 @@ def test_one_pass_gives_the_exact_statistics(tmp_path):
 def test_one_extreme_user_outside_the_sample_is_noticed(tmp_path):
     users = jb.engagement.simulate(users=30_000, mu={"a": 0, "b": 0})
     users.loc[29_990, "logins"] = 500
-    ready = prepared(save(users, tmp_path, "parquet"), group="group")[0]
+    ready = prepared(save(users, tmp_path, "parquet"), group="group")
     assert list(ready.design.transforms) == ["logins"]
 
 
@@ -94,7 +96,7 @@ def test_known_errors_are_streamed(tmp_path):
 def test_rows_that_do_not_compress_are_streamed(tmp_path, monkeypatch):
     users = jb.engagement.simulate(users=20_000, missing=0.2)
     expected = jb.engagement.fit(users)
-    monkeypatch.setattr(survey, "_MOST_STAND_IN_CELLS", 10)
+    monkeypatch.setattr(pseudo_rows, "_MOST_PSEUDO_CELLS", 10)
     found = jb.engagement.fit(save(users, tmp_path, "parquet"))
     assert (found.posterior.sampler, found.users) == ("corrected", expected.users)
     assert_same_posterior(found, expected)

@@ -8,16 +8,11 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engagement.inputs.transforms import normal_scores
-from jaxbayes.engagement.pictures.figures import plot_fit
-from jaxbayes.engagement.pictures.page import notebook_html, write_report
-from jaxbayes.engagement.pictures.seen_values import nearest_seen
-from jaxbayes.engagement.scoring.chosen_row import choose_row
-from jaxbayes.engagement.scoring.outcome import contest
+from jaxbayes.engagement.transforms import nearest_seen, normal_scores
 
 
 def page_of(fit, folder, *data, **options):
-    write_report(fit, folder / "page.html", *data, **options)
+    fit.report(folder / "page.html", *data, **options)
     return (folder / "page.html").read_text(encoding="utf-8")
 
 
@@ -52,7 +47,7 @@ def test_names_stay_text_and_a_fit_without_users_has_a_page(grouped, tmp_path):
     fit = with_design(grouped[2], columns=names, groups=("a", "<script>"), outcome="later")
     fit = replace(fit, sample=None, checked=None)
     page = page_of(fit, tmp_path)
-    assert "<script" not in page + notebook_html(fit)
+    assert "<script" not in page + fit._repr_html_()
     assert set(names) <= {unescape(text) for text in re.findall(">([^<]*)</text>", page)}
     assert all(text in page for text in ("No users are drawn", "not checked", "needs the data"))
 
@@ -60,10 +55,12 @@ def test_names_stay_text_and_a_fit_without_users_has_a_page(grouped, tmp_path):
 def test_a_row_is_found_in_any_chunk_and_scored_as_usual(grouped, tmp_path, small_memory):
     users, _, fit = grouped
     users.to_csv(tmp_path / "users.csv", index=False)
-    row = choose_row(fit, tmp_path / "users.csv", 4321, 0.9)
+    page = page_of(fit, tmp_path, tmp_path / "users.csv", row=4321, level=0.9)
+    shown = re.search(
+        r"score is (\S+) \(90% interval (\S+) to (\S+)\)", page.replace("\N{MINUS SIGN}", "-")
+    ).groups()
     expected = fit.score(users.iloc[[4320]], level=0.9)[["score", "low", "high"]].iloc[0]
-    np.testing.assert_allclose([row.score, *row.interval], expected)
-    np.testing.assert_allclose(row.given, users[fit.columns].iloc[4320])
+    np.testing.assert_allclose(np.array(shown, float), expected, atol=0.005)
 
 
 @pytest.mark.parametrize(
@@ -72,13 +69,13 @@ def test_a_row_is_found_in_any_chunk_and_scored_as_usual(grouped, tmp_path, smal
 )
 def test_a_row_that_is_not_there_is_refused(grouped, row, given, message):
     with pytest.raises(jb.InputError, match=message):
-        plot_fit(grouped[2], grouped[0] if given else None, row=row)
+        grouped[2].plot(grouped[0] if given else None, row=row)
 
 
 def test_the_ellipse_holds_the_noise_and_pyplot_is_left_alone(grouped):
     users, _, fit = grouped
     had_pyplot = "matplotlib.pyplot" in sys.modules
-    figure = plot_fit(fit, users.dropna(), row=1)
+    figure = fit.plot(users.dropna(), row=1)
     ellipse = figure.axes[0].patches[-1].get_xy() * fit.design.unit[:2]
     radii = fit.posterior["noise_sd"].mean(axis=(0, 1))[:2] * stats.chi2.ppf(0.95, 2) ** 0.5
     np.testing.assert_allclose(np.ptp(ellipse, axis=0) / 2, radii, rtol=0.01)
@@ -87,20 +84,25 @@ def test_the_ellipse_holds_the_noise_and_pyplot_is_left_alone(grouped):
 
 
 @pytest.mark.parametrize("way", [1, -1])
-def test_skills_are_those_of_scipy(grouped, way):
+def test_skills_are_those_of_scipy(grouped, way, tmp_path):
     users, theta, fit = grouped
-    whole = users.dropna()
-    sample, score = fit.sampled(whole), fit.score(whole).score
+    whole, fit = users.dropna()[:1000], with_design(fit, outcome="y")
     later = way * theta[whole.index].to_numpy()
-    found = contest(replace(sample, outcome=later), fit.scorer)
-    assert found.score.skill == pytest.approx(way * stats.spearmanr(score, later)[0], abs=1e-4)
-    assert (found.column, found.falls) == ("minutes", way < 0)
-    assert found.score.tiers.mean() == pytest.approx(later.mean())
-    event = later > np.quantile(later, 0.8)
-    found = contest(replace(sample, outcome=event * 1.0), fit.scorer)
-    pairs = stats.mannwhitneyu(way * whole.minutes[event], way * whole.minutes[~event])[0]
-    assert found.single.skill == pytest.approx(pairs / event.sum() / (~event).sum())
-    assert contest(replace(sample, outcome=0 * later), fit.scorer) is None
+    if way > 0:
+        expected = stats.spearmanr(fit.score(whole).score, later)[0]
+    else:
+        later = later > np.quantile(later, 0.8)
+        pairs = stats.mannwhitneyu(-whole.minutes[later], -whole.minutes[~later])[0]
+        expected = pairs / later.sum() / (~later).sum()
+    page = page_of(fit, tmp_path, whole.assign(y=later))
+    assert f"{expected:.3f}" in re.sub(r"<svg.*?</svg>", "", page, flags=re.DOTALL)
+    assert "Best column: minutes" in page
+    assert ("lower in engaged users" in page) == (way < 0)
+
+
+def test_an_outcome_that_never_varies_is_not_ranked(grouped, tmp_path):
+    page = page_of(with_design(grouped[2], outcome="y"), tmp_path, grouped[0][:50].assign(y=0))
+    assert "it needs numbers that vary" in page
 
 
 def test_a_baseline_that_wins_is_named(grouped, tmp_path):

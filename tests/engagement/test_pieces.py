@@ -8,22 +8,18 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
-from jaxbayes.engagement.model.likelihood import row_logdensity
-from jaxbayes.engagement.model.parameters import Background, Curve, Line, Mixture, mapped
-from jaxbayes.engagement.model.pieces import Rules
-from jaxbayes.engagement.model.tails import FAR, cut_moments, cut_normal
-from jaxbayes.engagement.scoring.row_posterior import engagement, log_predictive
-from jaxbayes.engagement.scoring.scores import _quantiles
+from jaxbayes.engagement.conditional import engagement, log_predictive
+from jaxbayes.engagement.integral import FAR, IntegralRules, truncated_moments, truncated_normal
+from jaxbayes.engagement.line import Background, Curve, Line, Mixture, mapped
+from jaxbayes.engagement.model import row_logdensity
+from jaxbayes.engagement.scores import _quantiles
 from tests.engagement.twins import by_quadrature
 
+ALONE = "curve", "mixture", "outliers", "limit", "shared effect"
 VARIANTS = [
-    "curve",
-    "mixture",
-    "outliers",
-    "limit",
-    "shared effect",
     "curve mixture outliers shared effect",
     "limit mixture outliers shared effect",
+    *(pytest.param(variant, marks=pytest.mark.thorough) for variant in ALONE),
 ]
 
 
@@ -72,7 +68,7 @@ def test_density_gradient_and_moments_far_tails_included(variant, x64):
         expected, mean, variance = by_quadrature(line, row, linked)
         value, gradient = value_and_gradient(line, as_arrays(line, row)[1])
         np.testing.assert_allclose(value, expected, rtol=1e-6, atol=1e-6)
-        arrays = *as_arrays(line, row), Rules(linked, True)
+        arrays = *as_arrays(line, row), IntegralRules(linked, True)
         np.testing.assert_allclose(log_predictive(*arrays)[0], value, rtol=1e-10, atol=1e-12)
         found = np.ravel(engagement(*arrays)[:2])
         np.testing.assert_allclose(found, [mean, variance], rtol=1e-4, atol=1e-6)
@@ -93,9 +89,11 @@ def test_a_line_cut_into_segments_is_still_the_line():
     rng = np.random.default_rng(0)
     line, row, knots = random_line("", rng), random_row("", rng, 1), np.arange(-2.0, 3)
     cut = line._replace(curve=Curve(knots, line.centre[:, None] + np.outer(line.loading, knots)))
-    found, expected = (log_predictive(*as_arrays(x, row), Rules((), True)) for x in (cut, line))
+    found, expected = (
+        log_predictive(*as_arrays(x, row), IntegralRules((), True)) for x in (cut, line)
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-12)
-    ends = _quantiles(*as_arrays(cut, row), Rules((), True), np.array([[0.025], [0.975]]))
+    ends = _quantiles(*as_arrays(cut, row), IntegralRules((), True), np.array([[0.025], [0.975]]))
     np.testing.assert_allclose(ends.ravel(), [-1.96, 1.96], atol=3e-3)
 
 
@@ -106,7 +104,7 @@ def test_interval_ends_are_those_of_a_skewed_posterior():
         np.zeros(1), np.ones(1), np.full(1, 1e-10), np.array(0.0), np.array(1.0), curve=curve
     )
     row, shares = {"values": np.zeros(1), "variance": np.zeros(1)}, np.array([[0.025], [0.975]])
-    ends = _quantiles(*as_arrays(line, row), Rules((), True), shares)
+    ends = _quantiles(*as_arrays(line, row), IntegralRules((), True), shares)
     expected = (stats.halfnorm.ppf(shares) - stats.halfnorm.mean()) / stats.halfnorm.std()
     np.testing.assert_allclose(ends, expected, atol=3e-3)
 
@@ -117,8 +115,10 @@ def test_a_cut_normal_matches_scipy(low, width):
     low, high = np.float64(low), np.float64(low + width)
     side = -1 if low + high > 0 else 1
     small, large = sorted(special.log_ndtr([side * low, side * high]))
-    cut = cut_normal(low, high)
+    cut = truncated_normal(low, high)
     np.testing.assert_allclose(cut.log_mass, large + np.log1p(-np.exp(small - large)), 1e-9, 1e-12)
     if abs(low) < 50:
         expected = stats.truncnorm.stats(low, high)
-        np.testing.assert_allclose(cut_moments(low, high, cut), expected, rtol=1e-4, atol=1e-7)
+        np.testing.assert_allclose(
+            truncated_moments(low, high, cut), expected, rtol=1e-4, atol=1e-7
+        )

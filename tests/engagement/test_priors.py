@@ -6,12 +6,11 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engagement.model.anchoring import to_reported
-from jaxbayes.engagement.model.parameters import Line
-from jaxbayes.engagement.model.parts.groups import largest_first
-from jaxbayes.engagement.model.priors import choose_priors
-from jaxbayes.engagement.model.sampling import Model
-from jaxbayes.engagement.model.starts import starting_values
+from jaxbayes.engagement.anchoring import to_reported
+from jaxbayes.engagement.line import Line
+from jaxbayes.engagement.model import FactorModel, starting_values
+from jaxbayes.engagement.parts import largest_first
+from jaxbayes.engagement.priors import choose_priors
 from tests.engagement.populations import population
 from tests.engagement.preparing import prepared
 from tests.monte_carlo import assert_recovers
@@ -32,7 +31,7 @@ SCALED = {"centre", "loading", "scatter", "bend"}
 )
 def test_replaced_priors_hold_in_reported_units(real, positive, real_twin, positive_twin, x64):
     """The prior as sampled is the stated one times a Jacobian, taken here by differences."""
-    design = prepared(USERS, group="group")[0].design
+    design = prepared(USERS, group="group").design
     given = dict.fromkeys(("slope", "intercept", "mu"), real)
     priors = choose_priors(given | {"noise_sd": positive, "sigma": positive}, design, 0, np.eye(3))
     data = {"origin": design.origin, "unit": design.unit, "scatter_map": np.eye(3), "floor": 0}
@@ -93,11 +92,11 @@ def test_bad_priors_are_named(priors, message):
 def test_with_a_stated_scale_no_prior_depends_on_the_data(variant, x64):
     """Two designs that standardise the columns differently give one prior to the same curve."""
     drawn = population(variant, 200)
-    design = prepared(drawn.users, list("abcd"), **drawn.options)[0].design
+    design = prepared(drawn.users, columns=list("abcd"), **drawn.options).design
     other = replace(design, origin=design.origin + 3, unit=design.unit * [2, 0.5, 1, 4])
 
     def densities(stated, own):
-        model = Model.of(own, choose_priors(stated, own, 0, np.eye(4)))
+        model = FactorModel.of(own, choose_priors(stated, own, 0, np.eye(4)))
         data = model.data(own, np.eye(4), np.ones(max(1, len(own.groups))))
         rng, found = np.random.default_rng(0), []
         for _ in range(3):

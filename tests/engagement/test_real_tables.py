@@ -56,6 +56,7 @@ def test_a_near_copy_takes_over_only_if_the_guard_is_off():
     assert guarded.set_aside == {"copy": "a near copy of features"}
     assert top_decile_kept(before, guarded.score(users)) > 0.98
     assert top_decile_kept(before, plain.score(users)) < 0.6
+    assert "Almost no noise was found in features, copy" in str(plain)
 
 
 def test_precise_data_are_left_alone():
@@ -64,12 +65,14 @@ def test_precise_data_are_left_alone():
         size, count = rng.integers(3, 9), rng.choice([20, 100, 3000])
         noise = 10 ** rng.uniform(-4, 0, size if seed % 2 else 1)
         users = jb.engagement.simulate(users=count, slope=np.ones(size), noise_sd=noise, seed=seed)
-        ready = prepared(users)[0]
+        ready = prepared(users)
         assert (ready.design.floor, ready.set_aside) == (0, {}), seed
     fit = jb.engagement.fit(jb.engagement.simulate(users=2000, noise_sd=0.01))
     assert_recovers(fit.posterior["noise_sd"], 0.01)
+    assert "Almost no noise" not in str(fit)
 
 
+@pytest.mark.thorough
 def test_one_extreme_user_does_not_decide_a_comparison():
     users = jb.engagement.simulate(users=4000, mu={"a": 0, "b": 0}, intercept=10)
     before = jb.engagement.fit(users, group="group").compare()["difference"][0]
@@ -85,7 +88,7 @@ def test_sparse_columns_neither_hide_a_copy_nor_displace_a_full_column():
     users["spend"] = np.exp(users["spend"])
     users.insert(0, "euros", 1.17 * users["spend"][::20])
     users.insert(0, "CUSTOMERID", 17 * users.index + 10_000)
-    assert prepared(users)[0].set_aside == {
+    assert prepared(users).set_aside == {
         "CUSTOMERID": "an id",
         "euros": "made up of spend",
         "copy": "a near copy of features",

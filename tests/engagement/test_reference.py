@@ -7,6 +7,8 @@ from scipy.optimize import minimize
 from scipy.stats import mannwhitneyu
 
 import jaxbayes as jb
+from jaxbayes.engagement.spec import read_spec
+from jaxbayes.readers.sources import open_source
 from tests.engagement.preparing import log_likelihood, prepared
 from tests.monte_carlo import assert_recovers
 
@@ -47,7 +49,7 @@ CASES = {
 
 
 def optimum(frame, options):
-    ready, noise = prepared(frame, **options)
+    ready, noise = prepared(frame, **options), read_spec(open_source(frame).head, **options).noise
     design, size = ready.design, len(ready.design.columns)
     scatter_map = noise.scatter_map(design.columns, design.unit)
 
@@ -76,7 +78,14 @@ def test_published_values(case, reference):
     for name, value in expected.items():
         tolerance = 0.05 if (case, name) == ("hogg", "intercept") else 1e-4  # as they were rounded
         np.testing.assert_allclose(found[name], value, atol=tolerance, err_msg=name)
-    posterior = jb.engagement.fit(frame, **options).posterior
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("case", CASES)
+def test_the_posterior_holds_the_optimum(case, reference):
+    select, options, _ = CASES[case]
+    frame = select(pd.read_csv(reference / f"engagement/{case.split(':')[0]}.csv"))
+    found, posterior = optimum(frame, options), jb.engagement.fit(frame, **options).posterior
     for name in ("slope", "intercept", "noise_sd", "mu", "sigma"):
         assert_recovers(posterior[name], found[name], sds=0.7)
 

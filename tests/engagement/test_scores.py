@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxbayes as jb
-from jaxbayes.engagement.model.parameters import mapped
-from jaxbayes.engagement.scoring import alike, row_posterior
+from jaxbayes.engagement import conditional
+from jaxbayes.engagement.line import mapped
 from jaxbayes.readers.sources import open_source
 from tests.engagement.twins import dense_score
 from tests.monte_carlo import LIMIT, assert_share
@@ -78,7 +78,7 @@ def test_rows_with_their_own_errors_compiled_or_not(monkeypatch):
         mean, sd, error = dense_score(fit, np.array([x, y]), known)
         assert abs(scores["score"][index] - mean) < LIMIT * error
         assert scores["sd"][index] == pytest.approx(sd, rel=0.12)
-    monkeypatch.setattr(row_posterior, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(conditional, "_WORTH_COMPILING", 0)
     pd.testing.assert_frame_equal(fit.score(users), scores, atol=1e-12)
     with pytest.raises(jb.InputError, match="no column 'rho'"):
         fit.score(users.drop(columns="rho"))
@@ -97,10 +97,10 @@ def test_memory_is_a_few_numbers_a_row(grouped):
 def test_the_short_cut_for_alike_users_is_the_sum_over_draws(name, grouped, monkeypatch):
     users, _, fit = grouped
     read, pivot = fit.scorer.read(open_source(users[:1500]).head, without="logins")
-    quantity, line = getattr(alike, name), mapped(lambda d: d[..., :30], fit.scorer.draws)
+    quantity, line = getattr(conditional, name), mapped(lambda d: d[..., :30], fit.scorer.draws)
     extra = {"wanted": np.eye(4)[:, [1]]} if name == "PREDICTION" else None
-    slow = row_posterior.summarise(quantity.of_any_row, line, read, pivot, extra=extra)
-    for steepest in (alike._STEEPEST, 0):
-        monkeypatch.setattr(alike, "_STEEPEST", steepest)
-        fast = alike.for_each_user(quantity, line, read, pivot, extra=extra)
+    slow = conditional.summarise(quantity.of_any_row, line, read, pivot, extra=extra)
+    for steepest in (conditional._STEEPEST, 0):
+        monkeypatch.setattr(conditional, "_STEEPEST", steepest)
+        fast = conditional.for_each_user(quantity, line, read, pivot, extra=extra)
         np.testing.assert_allclose(fast, slow, rtol=1e-9, atol=1e-10)

@@ -36,7 +36,7 @@ def rewritten(path, name, header=dict, **arrays):
 
 
 @pytest.mark.filterwarnings("ignore:The fit has no group")
-@pytest.mark.parametrize("name", ["format-1-errors", "format-2-limits", "format-2-events"])
+@pytest.mark.parametrize("name", ["format-1-errors", "format-2-events", "format-3-totals"])
 def test_a_fit_with_an_odd_header_is_refused_or_works(name, tmp_path):
     data, refused = read_table(SAVED / f"{name}.csv"), 0
     for rng in map(random.Random, range(60)):

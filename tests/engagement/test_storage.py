@@ -49,7 +49,8 @@ def test_a_tiny_group_does_not_give_its_values_away(grouped):
 
 
 @pytest.mark.parametrize(
-    "name", ["format-1-groups", "format-1-errors", "format-2-curve", "format-2-limits"]
+    "name",
+    ["format-1-groups", "format-1-errors", "format-2-curve", "format-2-limits", "format-3-totals"],
 )
 def test_released_formats_still_open(name):
     fit, users = jb.load(SAVED / f"{name}.fit"), pd.read_csv(SAVED / f"{name}.csv")
@@ -62,6 +63,12 @@ def test_a_released_fit_to_events_still_opens():
     expected = pd.read_csv(SAVED / "format-2-events-scores.csv", dtype={"user": str})
     pd.testing.assert_series_equal(scores["score"], expected["score"])
     np.testing.assert_allclose(scores["sd"], expected["sd"], rtol=0.6)  # the splits may differ
+
+
+def test_a_trend_in_format_2_keeps_its_users_and_periods():
+    fit, log = jb.load(SAVED / "format-2-trend.fit"), SAVED / "format-2-trend.csv"
+    expected = pd.read_csv(SAVED / "format-2-trend-scores.csv", dtype={"user": str})
+    pd.testing.assert_frame_equal(fit.score(log)[[*expected]], expected, check_dtype=False)
 
 
 def test_a_fit_in_format_1_can_be_checked_reported_and_saved_again(tmp_path):

@@ -3,9 +3,13 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engagement.inputs.knots import interpolate, mid_ranks
-from jaxbayes.engagement.inputs.shapes import merged_shape, shape_of
-from jaxbayes.engagement.inputs.transforms import why_not_normal
+from jaxbayes.engagement.transforms import (
+    interpolate,
+    merged_moments,
+    mid_ranks,
+    moments_of,
+    why_not_normal,
+)
 from tests.engagement.preparing import prepared
 
 RNG = np.random.default_rng(0)
@@ -18,13 +22,13 @@ COLUMNS = {
 
 
 def reason(values, group=None):
-    return why_not_normal(values, shape_of(values), group)
+    return why_not_normal(values, moments_of(values), group)
 
 
 def normal_scores(values, _kind):
     other = np.random.default_rng(0).normal(size=(2, len(values)))
     table = {"x": values, "y": other[0], "z": other[1]}
-    return prepared(table)[0].design.transforms["x"]
+    return prepared(table).design.transforms["x"]
 
 
 @pytest.mark.parametrize("scale", [1e-90, 1, 1e90])
@@ -33,9 +37,9 @@ def test_shape_matches_scipy_whole_or_merged(scale):
     sizes = scale * np.array([x[0], x[-1], x.mean(), x.std()])
     expected = len(x), *sizes, stats.skew(x), stats.kurtosis(x)
     values = np.append(scale * x, np.nan)
-    np.testing.assert_allclose(shape_of(values), expected)
+    np.testing.assert_allclose(moments_of(values), expected)
     parts = np.split(values, [1, 1, 300, 40_000, 50_000])
-    np.testing.assert_allclose(merged_shape(list(map(shape_of, parts))), expected)
+    np.testing.assert_allclose(merged_moments(list(map(moments_of, parts))), expected)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +102,10 @@ def test_groups_that_differ_are_no_reason():
 def test_which_columns_change(options, expected):
     frame = jb.engagement.simulate()
     frame["spend"] = np.exp(frame["spend"])
-    assert list(prepared(frame, **options)[0].design.transforms) == expected
+    assert list(prepared(frame, **options).design.transforms) == expected
 
 
 def test_log1p():
     frame = jb.engagement.simulate(intercept=10)
-    users = prepared(frame, transform="log1p")[0].sample
+    users = prepared(frame, transform="log1p").sample
     np.testing.assert_array_equal(users.values[1], np.log1p(frame["logins"]))

@@ -78,7 +78,7 @@ def test_song_names_stay_text(tmp_path):
 @pytest.mark.thorough
 def test_only_a_picture_imports_matplotlib():
     code = """
-import sys, jaxbayes as jb, jaxbayes.cli.main, jaxbayes.engagement.pictures.page
+import sys, jaxbayes as jb, jaxbayes.cli.main, jaxbayes.engagement.report
 left = jb.playlist.bad_left(960, [(21, 6)])
 assert not {"matplotlib", "jinja2"} & set(sys.modules)
 left._repr_html_()

@@ -1,1 +1,0 @@
-"""Fits to logs that have a row for each event."""

@@ -1,1 +1,0 @@
-"""The parameters, priors and likelihood, and handing them to the engine."""

@@ -1,1 +1,0 @@
-"""A fit as figures and as a page."""

@@ -1,1 +1,0 @@
-"""What a fitted model says about users: scores, predictions and checks."""
