@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from jaxbayes.canvas import BLUE, GREY, INK, ORANGE, Panel, figure, label
+from jaxbayes.digits import brief, percent, plain
 from jaxbayes.engagement.design import Design, Users
 from jaxbayes.engagement.estimate import Estimate
 from jaxbayes.engagement.line import heights_at
 from jaxbayes.engagement.scores import ChosenRow
 from jaxbayes.engagement.transforms import nearest_seen
-from jaxbayes.report.numbers import brief, percent, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

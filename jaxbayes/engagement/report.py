@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from jaxbayes.digits import alike, chance, percent, plain, signed
 from jaxbayes.engagement.design import Users
 from jaxbayes.engagement.estimate import Estimate
 from jaxbayes.engagement.groups import Label
@@ -13,7 +14,6 @@ from jaxbayes.engagement.scores import ChosenRow, Scorer, score_users
 from jaxbayes.engagement.transforms import nearest_seen
 from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT
 from jaxbayes.files import PathLike
-from jaxbayes.report.numbers import alike, chance, percent, plain, signed
 from jaxbayes.report.page import Bar, Block, Facts, Grid, Pictures, Verdict, fragment, write_page
 
 _TYPICAL = {"Low": -1, "Middle": 0, "High": 1, "Very high": 2}

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbayes.checks import fraction, listed, whole_number
+from jaxbayes.digits import percent
 from jaxbayes.errors import InputError
-from jaxbayes.report.numbers import percent
 
 MOST_SONGS = 1_000_000  # the simulator packs counts into 20 bits
 MOST_DAYS = 36_500

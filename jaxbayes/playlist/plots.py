@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betainc
 
 from jaxbayes.canvas import BLUE, GREY, INK, ORANGE, Panel, label
-from jaxbayes.report.numbers import brief, percent, plain
+from jaxbayes.digits import brief, percent, plain
 
 if TYPE_CHECKING:
     import pandas as pd

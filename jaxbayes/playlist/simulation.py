@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxbayes.checks import interval_level, whole_number
-from jaxbayes.digits import to_precision
+from jaxbayes.digits import percent, to_precision
 from jaxbayes.engine.runs import Runs, Tally, describe, standard_error
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.display import Displayed
@@ -24,7 +24,6 @@ from jaxbayes.playlist.scenario import (
     Shuffle,
     check_scenario,
 )
-from jaxbayes.report.numbers import percent
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbayes.checks import interval_level, one_of, whole_number
+from jaxbayes.digits import plain
 from jaxbayes.engine.progress import Progress
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
@@ -29,7 +30,6 @@ from jaxbayes.playlist.scenario import (
     typical,
 )
 from jaxbayes.playlist.simulation import estimates
-from jaxbayes.report.numbers import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxbayes.checks import seed_number
+from jaxbayes.digits import percent
 from jaxbayes.errors import InputError
 from jaxbayes.playlist.display import Displayed
 from jaxbayes.playlist.distribution import Discrete, Law
@@ -17,7 +18,6 @@ from jaxbayes.playlist.exact.remaining import BadLeft, bad_left
 from jaxbayes.playlist.exact.uneven import fit_weights
 from jaxbayes.playlist.logs import LogLike
 from jaxbayes.playlist.options import Goal, Prior, StopRule, day_length
-from jaxbayes.report.numbers import percent
 
 if TYPE_CHECKING:
     from jaxbayes.canvas import Panel
