@@ -59,8 +59,10 @@ def resampled_sds(users: Users, resampling: Resampling, scores: np.ndarray) -> n
 def _session_column(sample: Users, loading: np.ndarray) -> tuple[int, np.ndarray] | None:
     """The column that counts the sessions behind the others, and its counts, if there is one."""
     # Scores rise with the anchor, which may be the days since the last visit.
-    counts = {}
-    rising = loading * (np.sign(np.sign(loading).sum()) or 1) > np.abs(loading).max() / 2
+    loading = loading * (np.sign(np.sign(loading).sum()) or 1) / np.abs(loading).max()
+    # Where nearly every count is 1 it loads weakly, and only its name tells it from a code.
+    named = [bool(_SESSIONS.search(name.lower())) for name in sample.design.columns]
+    counts, rising = {}, loading > np.where(named, 0.0, 0.2)
     for index in np.flatnonzero(rising).tolist():
         glance = sample.own_units(index, slice(None, None, 1 + len(sample) // 200))
         if np.mean(np.abs(glance - glance.round()) > 1e-6) > 0.5:

@@ -32,6 +32,20 @@ def test_intervals_on_totals_cover_a_second_observation(log_rate, tmp_path):
     assert 0.92 < coverage(fit, first.assign(orders=np.nan), second) < 0.99
 
 
+def test_intervals_cover_if_only_active_users_are_listed_and_most_have_one_order():
+    rng = np.random.default_rng(0)
+    rate, basket = rng.lognormal([-2, 2], [0.8, 1], (30_000, 2)).T
+
+    def observed():
+        orders = rng.poisson(rate)
+        items = np.ceil(basket * rng.gamma(2 * orders))
+        table = {"orders": orders, "items": items, "spend": items * rng.gamma(9, 1, len(rate))}
+        return pd.DataFrame(table)[orders > 0]
+
+    first, second = observed(), observed()
+    assert coverage(jb.engagement.fit(first), first, second) > 0.9
+
+
 @pytest.mark.parametrize("log_rate", [0.5, 4])
 def test_counts_with_noise_of_their_own_keep_the_intervals_of_the_model(log_rate):
     rng = np.random.default_rng(0)

@@ -98,7 +98,7 @@ def test_rows_that_do_not_compress_are_streamed(tmp_path, monkeypatch):
     expected = jb.engagement.fit(users)
     monkeypatch.setattr(pseudo_rows, "_MOST_PSEUDO_CELLS", 10)
     found = jb.engagement.fit(save(users, tmp_path, "parquet"))
-    assert (found.posterior.sampler, found.users) == ("corrected", expected.users)
+    assert (found.posterior.sampler, found.users) == ("surrogate", expected.users)
     assert_same_posterior(found, expected)
 
 
