@@ -10,13 +10,16 @@ from jaxbayes.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
     from jaxbayes import engagement, playlist
-    from jaxbayes.engagement.result import load
     from jaxbayes.engine.api import sample, sample_rows
     from jaxbayes.engine.cluster import join_cluster
+    from jaxbayes.engine.frontends import from_numpyro
+    from jaxbayes.engine.frontends.pymc import from_pymc
+    from jaxbayes.engine.loo import compare
     from jaxbayes.engine.many import sample_many
     from jaxbayes.engine.model import Model
     from jaxbayes.engine.monte_carlo import monte_carlo
     from jaxbayes.engine.posterior import Posterior
+    from jaxbayes.loading import load
 
 __version__ = "0.3.0"
 __all__ = [
@@ -24,7 +27,10 @@ __all__ = [
     "InputError",
     "Model",
     "Posterior",
+    "compare",
     "engagement",
+    "from_numpyro",
+    "from_pymc",
     "join_cluster",
     "load",
     "monte_carlo",
@@ -37,8 +43,11 @@ __all__ = [
 _HOMES = {
     "Model": "engine.model",
     "Posterior": "engine.posterior",
+    "compare": "engine.loo",
+    "from_numpyro": "engine.frontends",
+    "from_pymc": "engine.frontends.pymc",
     "join_cluster": "engine.cluster",
-    "load": "engagement.result",
+    "load": "loading",
     "monte_carlo": "engine.monte_carlo",
     "sample": "engine.api",
     "sample_many": "engine.many",

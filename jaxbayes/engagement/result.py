@@ -303,17 +303,7 @@ def _moved(window: Window, end: int) -> Window:
 
 
 def load(path: PathLike) -> Fit:
-    """Open a fit that `Fit.save` wrote, in this release or an earlier one.
-
-    Args:
-        path: the fit file.
-
-    Returns:
-        A `Fit`, or an `EventFit` if it was fitted to a log.
-
-    Example:
-        >>> jb.load("users.fit").score("new_users.csv")
-    """
+    """A `Fit`, or an `EventFit` if it was fitted to a log, saved by this release or an earlier."""
     saved = storage.read(path)
     return (EventFit if saved.plan else Fit)(**saved._fields())
 

@@ -1,10 +1,13 @@
 """`sample` and `sample_rows`: from a model to its posterior."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import wraps
+from typing import ParamSpec
 
 import jax
 import numpy as np
@@ -29,11 +32,36 @@ from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.files import PathLike
 
+Given = ParamSpec("Given")
+
 MOST_CHAINS = 1024
 MOST_KEPT_VALUES = 10**9
 _LARGE_WORK = 5_000_000  # side by side; less is over before a GPU or a network has answered
 
 
+def _entry_point(function: Callable[Given, Posterior]) -> Callable[Given, Posterior]:
+    """Warns of a poor result. And a NumPyro model would fail in many ways, none of them clear."""
+
+    @wraps(function)
+    def guarded(*args: Given.args, **kwargs: Given.kwargs) -> Posterior:
+        try:
+            posterior = function(*args, **kwargs)
+        except Exception as error:
+            code = getattr(args[0], "__code__", None) if args else None
+            if "numpyro" not in sys.modules or not code or "sample" not in code.co_names:
+                raise
+            raise InputError(
+                f"{code.co_name} is a NumPyro model, not a log density. "
+                f"Write jb.sample(jb.from_numpyro({code.co_name}, ...)) with its arguments."
+            ) from error
+        if not posterior.diagnostics.ok:
+            warnings.warn(posterior.diagnostics.verdict, ConvergenceWarning, stacklevel=2)
+        return posterior
+
+    return guarded
+
+
+@_entry_point
 def sample(
     logdensity: Model | LogDensity,
     init: Params | Sequence[Params] | None = None,
@@ -82,9 +110,10 @@ def sample(
         )
     else:
         model = Model(log_prior=logdensity, **parts)
-    return _warned(_fit(model, sampler, memory, chains, draws, seed, device, checkpoint, progress))
+    return _fit(model, sampler, memory, chains, draws, seed, device, checkpoint, progress)
 
 
+@_entry_point
 def sample_rows(
     row_logdensity: LogDensity,
     rows: RowSource,
@@ -129,7 +158,7 @@ def sample_rows(
         derived=derived,
         labels=labels,
     )
-    return _warned(_fit(model, sampler, memory, chains, draws, seed, device, checkpoint, progress))
+    return _fit(model, sampler, memory, chains, draws, seed, device, checkpoint, progress)
 
 
 def run_size(model: Model, chains: int, draws: int) -> tuple[int, int]:
@@ -231,12 +260,6 @@ def _placement(density: Density, rows: Rows | None, device: str) -> Placement:
     if placement.split:
         rows.share_out()
     return placement
-
-
-def _warned(posterior: Posterior) -> Posterior:
-    if not posterior.diagnostics.ok:
-        warnings.warn(posterior.diagnostics.verdict, ConvergenceWarning, stacklevel=3)
-    return posterior
 
 
 def _bad_start(model: Model, target: Target) -> str:

@@ -12,6 +12,7 @@ from jaxbayes.errors import InputError
 
 Tree: TypeAlias = Any  # arrays in any nesting
 Table: TypeAlias = Any  # a dict of columns, or a frame of pandas, Polars or Arrow
+Fixed: TypeAlias = tuple[tuple[str, int], ...]  # whole numbers in `data`, by name
 
 _ALIGNMENT = 64  # JAX uses a host buffer in place only if it starts on such a boundary
 
@@ -25,7 +26,7 @@ def as_data(data: Tree, *, widen: bool = True) -> Tree:
             return {key: as_numbers(f"{name}[{key!r}]", leaf[key]) for key in _names(leaf)}
         return as_numbers(name, leaf, widen=widen or not hasattr(leaf, "dtype"))
 
-    return jax.tree.map_with_path(convert, data, is_leaf=_is_number_list)
+    return jax.tree.map_with_path(convert, data, is_leaf=is_number_list)
 
 
 def as_rows(rows: Table, label: str = "rows") -> dict[str, np.ndarray]:
@@ -68,6 +69,17 @@ def named_leaves(tree: Tree, label: str) -> dict[str, Any]:
     return {f"{label}{jax.tree_util.keystr(path)}": leaf for path, leaf in found}
 
 
+def whole_numbers(data: Tree) -> Fixed:
+    leaves = named_leaves(data, "").items()
+    return tuple((n, v.item()) for n, v in leaves if v.ndim == 0 and v.dtype.kind in "bi")
+
+
+def with_fixed(data: Tree, fixed: Fixed) -> Tree:
+    """Traced data, with Python's own numbers in the places that are fixed."""
+    known = dict(fixed)
+    return jax.tree.map_with_path(lambda at, leaf: known.get(jax.tree_util.keystr(at), leaf), data)
+
+
 def first_not_finite(arrays: Mapping[str, np.ndarray], rows_before: int = 0) -> str | None:
     """The first value that is NaN or infinite, in words."""
     for name, array in arrays.items():
@@ -95,9 +107,9 @@ def _names(table: Table) -> list[str]:
     return list(getattr(table, "column_names", table.columns))
 
 
-def _is_number_list(value: object) -> bool:
+def is_number_list(value: object) -> bool:
     if not isinstance(value, list) or not value:
         return False
     if isinstance(value[0], list):
-        return all(_is_number_list(item) and len(item) == len(value[0]) for item in value)
+        return all(is_number_list(item) and len(item) == len(value[0]) for item in value)
     return all(isinstance(item, Number) for item in value)

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.engine.arrays import Tree, named_leaves
+from jaxbayes.engine.arrays import Fixed, Tree, whole_numbers, with_fixed
 from jaxbayes.engine.blocks import Blocks, cached_length
 from jaxbayes.engine.lookups import first_stray, has_lookups
 from jaxbayes.engine.model import Model
@@ -16,8 +17,6 @@ from jaxbayes.engine.rows import WEIGHT, Rows
 from jaxbayes.engine.tracing import Cost, Traced, compiled, shapes_of, trace, with_fewest_fixed
 from jaxbayes.engine.transforms import Array, Layout
 from jaxbayes.errors import InputError
-
-Fixed = tuple[tuple[str, int], ...]  # whole numbers in `data`, by name
 
 _CHECKED_AT_ONCE = 2**16  # rows
 
@@ -125,7 +124,7 @@ class Density:
             params = jax.tree.map(lambda leaf: np.full(leaf.shape, 0.5), self.precompute.outputs)
         length, before = self.rows_at_once or 1, rows.first
         size = 1024 if rows.total < _CHECKED_AT_ONCE else _CHECKED_AT_ONCE
-        for piece in rows.pieces(iter(lambda: size, None)):
+        for piece in rows.pieces(repeat(size)):
             count = len(piece.pop(WEIGHT))
             if count < size:
                 piece = {n: np.resize(v, (size, *v.shape[1:])) for n, v in piece.items()}
@@ -155,17 +154,6 @@ class Density:
             return of_row(params, columns, data)
         parts = jax.tree.map(lambda c: c.reshape(*c.shape[:-1], -1, length), columns)
         return jax.vmap(of_row, (None, -2, None))(params, parts, data).ravel()
-
-
-def whole_numbers(data: Tree) -> Fixed:
-    leaves = named_leaves(data, "").items()
-    return tuple((n, v.item()) for n, v in leaves if v.ndim == 0 and v.dtype.kind in "bi")
-
-
-def with_fixed(data: Tree, fixed: Fixed) -> Tree:
-    """Traced data, with Python's own numbers in the places that are fixed."""
-    known = dict(fixed)
-    return jax.tree.map_with_path(lambda at, leaf: known.get(jax.tree_util.keystr(at), leaf), data)
 
 
 def _trace(

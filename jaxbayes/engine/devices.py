@@ -120,7 +120,7 @@ class Placement:
             return False
         return True
 
-    def on_demand(self, function: Program) -> Program:
+    def on_demand(self, function: Program, effort: Effort = "full") -> Program:
         """`function` from NumPy to NumPy in float64, compiled once a shape, from any thread."""
         programs: dict[Any, Any] = {}
         compiling = threading.Lock()
@@ -131,7 +131,7 @@ class Placement:
             with jax.enable_x64(True), clear_failures():
                 with compiling:
                     if key not in programs:
-                        programs[key] = self.compile(self.lower(function, *arguments))
+                        programs[key] = self.compile(self.lower(function, *arguments), effort)
                 return jax.tree.map(np.asarray, programs[key](*arguments))
 
         return call
@@ -160,7 +160,9 @@ def place(device: str, *, large: bool) -> Placement:
         found = jax.devices(backend) if large else jax.local_devices(backend=backend)[:1]
     except RuntimeError as error:
         found = _instead_of(device, error)
-    return Placement(tuple(found))
+    # NumPyro's users often ask XLA for several CPU devices. Threads use the cores better.
+    alone = found[0].platform == "cpu" and cluster.size() == 1
+    return Placement(tuple(found[: 1 if alone else None]))
 
 
 def _instead_of(device: str, error: RuntimeError) -> list[Device]:

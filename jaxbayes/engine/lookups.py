@@ -27,7 +27,9 @@ class Stray(NamedTuple):
     value: int
     length: int
     sources: tuple[str, ...]  # the arrays that the index comes from
-    item: int  # which row, or which data set
+    item: int  # along the axis that was mapped: which row, or which data set
+    row: int  # along the index's own first axis
+    output: int  # the first result that it changes
 
     def described(self, place: str = "") -> str:
         origin = f" from {' and '.join(self.sources)}" if self.sources else ""
@@ -73,12 +75,12 @@ def first_stray(
         watcher = _Watcher()
         watcher.call(traced, jax.tree.leaves(arguments), names)
         sources[:] = watcher.sources
-        return jnp.array(watcher.found, int).reshape(-1, 2)
+        return jnp.array(watcher.found, int).reshape(-1, 3)
 
     def matters(*arguments: Tree) -> jax.Array:
         disturbed = _Watcher(disturb=True).call(traced, jax.tree.leaves(arguments), names)
         pairs = zip(disturbed, jax.tree.leaves(traced(*arguments)), strict=True)
-        return jnp.array([(~jnp.isclose(a, b, 1e-12, 1e-12)).any() for a, b in pairs]).any()
+        return jnp.array([(~jnp.isclose(a, b, 1e-12, 1e-12)).any() for a, b in pairs])
 
     def run(function: Any) -> np.ndarray:
         def build() -> Any:
@@ -89,12 +91,13 @@ def first_stray(
 
     found = run(strays)
     # An index that a mask makes harmless is a common way to pad.
-    if not found[..., 1].any() or not (guilty := run(matters) & found[..., 1].any(axis=1)).any():
+    suspect = found[..., 1].any(axis=1, keepdims=True)
+    if not suspect.any() or not (changed := run(matters) & suspect).any():
         return None
-    item = int(guilty.argmax())
+    item = int(changed.any(axis=1).argmax())
     lookup = int(found[item, :, 1].argmax())
-    index, length = found[item, lookup].tolist()
-    return Stray(index, length, sources[lookup], item)
+    value, length, row = found[item, lookup].tolist()
+    return Stray(value, length, sources[lookup], item, row, int(changed[item].argmax()))
 
 
 class _Value(NamedTuple):
@@ -106,7 +109,7 @@ class _Value(NamedTuple):
 @dataclass
 class _Watcher:
     disturb: bool = False  # change what each stray lookup gives, to see whether that matters
-    found: list[jax.Array] = field(default_factory=list)  # a stray index and the length, or zeros
+    found: list[jax.Array] = field(default_factory=list)  # each lookup's (stray, length or 0, row)
     sources: list[tuple[str, ...]] = field(default_factory=list)
 
     def call(self, traced: Traced, leaves: Sequence[Any], names: Sequence[str]) -> list[Any]:
@@ -159,8 +162,11 @@ class _Watcher:
         lengths = np.array([shape[axis] for axis in axes])
         spans = [settings["slice_sizes"][axis] if "slice_sizes" in settings else 1 for axis in axes]
         stray = (index < 0) | (index > lengths - spans)
-        pairs = jnp.stack([index, stray * lengths], axis=-1).reshape(-1, 2).astype(int)
-        self.found.append(pairs[stray.argmax()])
+        first = stray.argmax()
+        row = first // (stray.size // len(stray) if stray.ndim > 1 else stray.size)
+        self.found.append(
+            jnp.array([index.ravel()[first], (stray * lengths).ravel()[first], row], int)
+        )
         if not self.disturb:
             return [result]
         if name == "dynamic_slice":
@@ -203,7 +209,7 @@ class _Watcher:
         carry, (stacked, found) = jax.lax.scan(
             step, arrays[:carried], arrays[carried:], length, reverse
         )
-        self.found += [pairs[pairs[:, 1].argmax()] for pairs in found]
+        self.found += [each[row := each[:, 1].argmax()].at[2].set(row) for each in found]
         sources = frozenset[str]().union(*(operand.sources for operand in operands))
         return [_Value(array, sources) for array in carry + stacked]
 

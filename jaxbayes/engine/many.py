@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxbayes.checks import seed_number
 from jaxbayes.engine.api import in_float64, labelled, run_size, solve
-from jaxbayes.engine.arrays import Tree, as_data, named_leaves
+from jaxbayes.engine.arrays import Tree, as_data, named_leaves, whole_numbers
 from jaxbayes.engine.climbing import climb, settle
-from jaxbayes.engine.density import Density, whole_numbers
+from jaxbayes.engine.density import Density
 from jaxbayes.engine.devices import Placement, place
 from jaxbayes.engine.geometry import Whitening, is_light_tailed, towards_mean
 from jaxbayes.engine.lookups import first_stray, has_lookups

@@ -1,14 +1,37 @@
 """A model: what the user has written, in the one form that the engine samples."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Self, TypeAlias
+from itertools import repeat
+from typing import Any, ClassVar, Self, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.engine.arrays import Table, Tree, as_data, first_not_finite, named_leaves
-from jaxbayes.engine.tracing import require_function
+from jaxbayes.engine.arrays import (
+    Table,
+    Tree,
+    as_data,
+    as_rows,
+    first_not_finite,
+    named_leaves,
+    whole_numbers,
+    with_fixed,
+)
+from jaxbayes.engine.lookups import first_stray, has_lookups
+from jaxbayes.engine.mapping import (
+    OfDraw,
+    Terms,
+    as_key,
+    for_each_draw,
+    keys_for,
+    map_draws,
+    terms_in_windows,
+)
+from jaxbayes.engine.rows import WEIGHT, Rows
+from jaxbayes.engine.tracing import require_function, trace
 from jaxbayes.engine.transforms import Array, Layout, Params, flat
 from jaxbayes.errors import InputError
 
@@ -16,6 +39,8 @@ LogDensity: TypeAlias = Callable[..., Array]
 Derived: TypeAlias = Callable[[dict[str, np.ndarray]], Params]
 Labels: TypeAlias = Mapping[str, Mapping[str, Sequence[object]]]
 RowSource: TypeAlias = Table | Callable[[], Iterable[Table]]
+
+_TERMS_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +92,7 @@ class Model:
     derived: Derived | None = None
     labels: Labels | None = None
     notes: tuple[str, ...] = ()  # what a front end found; each posterior repeats them
+    unit: ClassVar[str] = "observations"  # what `log_likelihoods` has a term for
     layout: Layout = field(init=False)
     starts: np.ndarray = field(init=False)  # (start, position)
 
@@ -111,7 +137,103 @@ class Model:
                 )
         return reported
 
+    def predict(
+        self, positions: np.ndarray, seed: int, /, *args: Any, **kwargs: Any
+    ) -> dict[str, np.ndarray]:
+        """Outcomes simulated for each of (draw, position). It may be given `rows` or `data`."""
+        if self.simulate is None:
+            raise InputError(
+                "The model has no simulate function. Give one to jb.Model, to predict."
+            )
+        simulate, (rows, data) = self.simulate, self._new_inputs(*args, **kwargs)
+        given = _passing(data)
+
+        def outcomes(draw: Tree, shared: Tree) -> dict[str, jax.Array]:
+            key, (columns, data) = as_key(draw[0]), shared
+            if columns is None:
+                found = simulate(key, draw[1], *given(data))
+            else:
+                keys = jax.random.split(key, len(jax.tree.leaves(columns)[0]))
+                found = jax.vmap(lambda k, row: simulate(k, draw[1], row, *given(data)))(
+                    keys, columns
+                )
+            if not isinstance(found, Mapping):
+                raise InputError("simulate did not return a dict. Return one like {'y': y}.")
+            return dict(found)
+
+        draws, shared = (
+            (keys_for(len(positions), seed), self.layout.unpack(positions)[0]),
+            (rows, data),
+        )
+        first = jax.tree.map(lambda leaf: leaf[0], draws)
+        with jax.enable_x64(True):
+            traced = trace(lambda draw, *shared: outcomes(draw, shared), first, *shared)
+            named = {"rows": rows, "data": data}
+            if has_lookups(traced) and (stray := first_stray(traced, first, named, None)):
+                raise InputError(stray.described(f", in row {stray.row},"))
+        return map_draws(outcomes, draws, shared)
+
+    def log_likelihoods(self, positions: np.ndarray) -> Iterator[Terms]:
+        """Of every observation under each of (draw, position), a few observations at a time."""
+        draws = self.layout.unpack(positions)[0]
+        if self.rows is None or self.log_likelihood is None:
+            if (found := self.pointwise()) is None:
+                raise InputError(
+                    "The model does not say which part of its density is the likelihood. "
+                    "Make a jb.Model with log_likelihood and log_prior."
+                )
+            yield from terms_in_windows(found[0], draws, found[1])
+            return
+        likelihood, given = self.log_likelihood, _passing(self.data)
+
+        def of_rows(params: Params, shared: Tree) -> dict[str, jax.Array]:
+            columns, rest = shared[0], given(shared[1])
+            params = self.precompute(params, *rest) if self.precompute else params
+            if self.vectorised:
+                block = {name: jnp.moveaxis(values, 0, -1) for name, values in columns.items()}
+                return {"rows": likelihood(params, block, *rest)}
+            return {"rows": jax.vmap(lambda row: likelihood(params, row, *rest))(columns).ravel()}
+
+        rows, mapped = Rows(self.rows, self.weights, 0), None
+        size = min(rows.total, max(1, _TERMS_AT_ONCE // len(positions)))
+        for piece in rows.pieces(repeat(size)):
+            weights = piece.pop(WEIGHT)
+            shared = {n: np.resize(v, (size, *v.shape[1:])) for n, v in piece.items()}, self.data
+            mapped = mapped or for_each_draw(of_rows, self.layout.unpack(positions[0])[0], shared)
+            yield Terms("rows", mapped(draws, shared)["rows"][:, : len(weights)], weights)
+
+    def pointwise(self) -> tuple[OfDraw, Tree] | None:
+        """For a model without rows: each observation's log density by name, and what that needs."""
+        likelihood, given = self.log_likelihood, _passing(self.data)
+
+        def terms(params: Params, data: Tree) -> dict[str, jax.Array]:
+            found: Tree = likelihood and likelihood(params, *given(data))
+            return dict(found) if isinstance(found, Mapping) else {"observations": found}
+
+        return (terms, self.data) if likelihood else None
+
+    def observed(self) -> dict[str, np.ndarray]:
+        """Arrays that may be the outcomes, under the names that `predict` gives those."""
+        if self.rows is not None:
+            return {} if callable(self.rows) else as_rows(self.rows)
+        return dict(self.data) if isinstance(self.data, Mapping) else {}
+
+    def on_demand(self) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+        """Quantities too large to keep, each as a function of (chain, draw, position)."""
+        return {}
+
+    def _new_inputs(self, rows: Table = None, data: Tree = None) -> tuple[Tree, Tree]:
+        rows = self.rows if rows is None else rows
+        if callable(rows):
+            raise InputError("The fitted rows came in chunks. Give predict a table of rows.")
+        return None if rows is None else as_rows(rows), self.data if data is None else as_data(data)
+
     def blame(self) -> str | None:
         """What in the data may keep the density from being finite, with the remedy."""
         found = first_not_finite(named_leaves(self.data, "data"))
         return found and f"{found}. Drop or fill such values."
+
+
+def _passing(data: Tree) -> Callable[[Tree], list[Tree]]:
+    """From traced data to a function's last arguments. Whole numbers stay known, to be shapes."""
+    return lambda traced: [] if data is None else [with_fixed(traced, whole_numbers(data))]

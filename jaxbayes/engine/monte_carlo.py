@@ -12,13 +12,13 @@ from jaxbayes.checks import listed, seed_number, whole_number
 from jaxbayes.engine import cluster, splitmix
 from jaxbayes.engine.arrays import Table, Tree, as_data, as_rows
 from jaxbayes.engine.devices import Placement, Program, place
+from jaxbayes.engine.mapping import MOST_KEPT_BYTES, as_key
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.runs import Counted, Runs, Tally, add_part
 from jaxbayes.engine.tracing import Traced, compiled, require_function, trace
 from jaxbayes.errors import InputError
 from jaxbayes.threads import each_on_cores
 
-MOST_KEPT_BYTES = 2**33
 _MANY_RUNS = 100_000
 _GPU_BATCHES = 128
 
@@ -131,7 +131,7 @@ def _over_batch(simulator: Program, vectorised: bool) -> Program:
         return {name: jnp.asarray(value) for name, value in results.items()}
 
     def over_batch(words: jax.Array, setting: Tree, data: Tree) -> dict[str, jax.Array]:
-        keys = jax.random.wrap_key_data(words, impl="threefry2x32")
+        keys = as_key(words)
         results = (call if vectorised else jax.vmap(call, (0, -1, None), -1))(keys, setting, data)
         if odd := [name for name, value in results.items() if value.shape[-1:] != keys.shape]:
             raise InputError(f"The results {listed(odd)} must have the run as their last axis.")

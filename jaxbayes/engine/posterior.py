@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
-from jaxbayes.checks import interval_level, listed, one_of
+from jaxbayes.checks import interval_level, listed, one_of, seed_number, whole_number
 from jaxbayes.engine.diagnostics import MEASURES, Diagnostics, diagnose, measure
+from jaxbayes.engine.loo import Loo
+from jaxbayes.engine.storage import read_archive, write_archive
 from jaxbayes.engine.transforms import SEPARATOR
+from jaxbayes.errors import InputError
+from jaxbayes.files import PathLike
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,8 +28,11 @@ if TYPE_CHECKING:
     from jaxbayes.engine.model import Model
     from jaxbayes.engine.summary import Summary
 
+FORMAT, _VERSION = "jaxbayes posterior", 1
 _ACRONYMS = ("nuts", "hmc")
-_MOST_PLOTTED = 8
+_MOST_PLOTTED, _PLOTTED_SETS = 8, 40
+_LOO_VALUES, _FEWEST_LOO_DRAWS = 400_000_000, 400
+_LARGEST_GROUP = 2**27  # values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,28 +49,37 @@ class Record:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Record, Mapping[str, np.ndarray]):
+class _Saved(Record):
+    dims: dict[str, list[str]] = field(default_factory=dict)  # name -> its axes after the draw
+    coords: dict[str, list[Any]] = field(default_factory=dict)  # axis -> its labels
+    positions: np.ndarray | None = None  # (chain, draw, position): the sampler's own coordinates
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(_Saved, Mapping[str, np.ndarray]):
     """A mapping from each name to its draws, of shape (chain, draw, ...)."""
 
-    dims: dict[str, list[str]] = field(default_factory=dict)  # name -> its axes after the draw
-    coords: dict[str, list[object]] = field(default_factory=dict)  # axis -> its labels
-    positions: np.ndarray | None = None  # (chain, draw, position): the sampler's own coordinates
     model: Model | None = None
 
     @classmethod
     def measured(
-        cls, draws: dict[str, np.ndarray], stats: dict[str, np.ndarray], **fields: Any
+        cls, draws: dict[str, np.ndarray], stats: dict[str, np.ndarray], **others: Any
     ) -> Posterior:
-        return cls(draws, stats, measure(draws), **fields)
+        return cls(draws, stats, measure(draws), **others)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self.draws:
             return self.draws[name]
+        if self.model and self.positions is not None and name in self.model.on_demand():
+            return self.model.on_demand()[name](self.positions)
         prefix = f"{name}{SEPARATOR}"
         inner = (n.removeprefix(prefix).split(SEPARATOR)[0] for n in self if n.startswith(prefix))
         if nested := {key: self[prefix + key] for key in inner}:
             return nested  # type: ignore[return-value]
         raise KeyError(f"{name!r} is not in the posterior, which has {listed(self.draws)}")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.draws or bool(self.model and name in self.model.on_demand())
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"model": None}  # its functions can seldom be pickled
@@ -79,7 +98,7 @@ class Posterior(Record, Mapping[str, np.ndarray]):
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        table = np.concatenate([self.measures[name] for name in self])
+        table = self._measures()
         divergences = int(self.stats["diverging"].sum())
         return diagnose(self._scalar_names(), table, divergences, self.interrupted, self.faults)
 
@@ -94,7 +113,7 @@ class Posterior(Record, Mapping[str, np.ndarray]):
             low, high = np.quantile(flat.astype(float), [tail, 1 - tail], axis=0)
             sd = np.where(low == high, 0.0, flat.std(axis=0))
             columns = {"mean": flat.mean(axis=0), "sd": sd, "low": low, "high": high}
-        table = np.concatenate([self.measures[name] for name in self])
+        table = self._measures()
         summary = Summary(columns | dict(zip(MEASURES, table.T, strict=True)), self._scalar_names())
         sampler = self.sampler.upper() if self.sampler in _ACRONYMS else self.sampler
         run = f"{chains} chains of {length:,} {sampler} draws; "
@@ -113,30 +132,172 @@ class Posterior(Record, Mapping[str, np.ndarray]):
         shown = sorted(np.argsort(-rhat)[:_MOST_PLOTTED])  # constants, with NaN, come last
         return plot_traces({labels[i]: values[..., i].astype(float) for i in shown})
 
-    def to_datatree(self) -> xr.DataTree:
-        """The groups `posterior` and `sample_stats`, as ArviZ reads them."""
-        import xarray as xr
+    def predict(
+        self, *args: object, draws: int | None = None, seed: int = 0, **kwargs: object
+    ) -> dict[str, np.ndarray]:
+        """Simulate outcomes, with the uncertainty of the parameters.
+
+        Args:
+            args, kwargs: nothing, for the fitted data. For new data: `rows=` or `data=` for a
+                `Model`, the model's own arguments for NumPyro, or each `pm.Data` by name for PyMC.
+            draws: how many of each chain's draws to use, evenly spaced. By default, all.
+
+        Returns:
+            Each outcome by name, of shape (chain, draw, ...).
+
+        Example:
+            >>> post.predict(x_new)["y"].mean(axis=(0, 1))
+        """
+        model, positions = self._run("predict", draws)
+        flat = positions.reshape(-1, positions.shape[-1])
+        found = model.predict(flat, seed_number(seed), *args, **kwargs)
+        return {name: v.reshape(positions.shape[:2] + v.shape[1:]) for name, v in found.items()}
+
+    def plot_predictive(self, *, seed: int = 0) -> Figure:
+        """The observed outcomes against ones simulated from the fit, which should look alike."""
+        from jaxbayes.engine.plots import plot_predictive
 
         chains, length = self.stats["lp"].shape
-        coords = {"chain": np.arange(chains), "draw": np.arange(length)}
-        variables = {name: (["chain", "draw", *self._axes(name)], self[name]) for name in self}
-        labels = {axis: list(values) for name in self for axis, values in self._axes(name).items()}
-        stats = {name: (["chain", "draw"], values) for name, values in self.stats.items()}
+        simulated = self.predict(draws=min(length, math.ceil(_PLOTTED_SETS / chains)), seed=seed)
+        observed = self._run("plot_predictive")[0].observed()
+        if not (names := [name for name in simulated if name in observed]):
+            raise InputError(
+                f"None of the simulated {listed(simulated)} is among the data. "
+                "Have simulate give each outcome the name of its column."
+            )
+        return plot_predictive({name: (observed[name], simulated[name]) for name in names})
+
+    def loo(self, *, draws: int | None = None) -> Loo:
+        """Estimate how well the model predicts each observation when it is left out of the fit.
+
+        Args:
+            draws: how many of each chain's draws to use. By default all, or with over 100,000
+                observations fewer, down to 400 in all.
+
+        Returns:
+            The `elpd`, its `se`, and each observation's `pareto_k`.
+
+        Example:
+            >>> post.loo().elpd
+        """
+        chains, length = self.stats["lp"].shape
+        if draws is None:
+            wanted = max(_FEWEST_LOO_DRAWS, _LOO_VALUES / self._observation_count())
+            draws = min(length, math.ceil(wanted / chains))
+        model, positions = self._run("loo", draws)
+        return Loo.of(model.log_likelihoods(positions.reshape(-1, positions.shape[-1])), model.unit)
+
+    def to_datatree(self, *, draws: int | None = None, seed: int = 0) -> xr.DataTree:
+        """The posterior as ArviZ reads it.
+
+        It has the groups `posterior` and `sample_stats`; and, as far as the model can give them,
+        `log_likelihood`, `posterior_predictive` and `observed_data`. Those three are left out if
+        one would take over 1 GiB, unless `draws` says how many of each chain's draws to keep.
+        """
+        import xarray as xr
+
+        kept = self._spaced(draws)
+        run = {"chain": np.arange(len(self.stats["lp"])), "draw": np.arange(len(kept))}
+        groups = {
+            "posterior": {name: values[:, kept] for name, values in self.draws.items()},
+            "sample_stats": {name: values[:, kept] for name, values in self.stats.items()},
+        }
+        observed: dict[str, np.ndarray] = {}
+        with suppress(InputError):  # the model has no likelihood of its own, or no simulator
+            model, positions = self._run("to_datatree", draws)
+            if draws or positions[..., 0].size * self._observation_count() <= _LARGEST_GROUP:
+                parts: dict[str, list[np.ndarray]] = {}
+                for name, values, _ in model.log_likelihoods(np.concatenate(positions)):
+                    parts.setdefault(name, []).append(np.array(np.split(values, len(positions))))
+                terms = groups["log_likelihood"] = {
+                    n: np.concatenate(p, 2) for n, p in parts.items()
+                }
+                simulated, given = self.predict(draws=draws, seed=seed), model.observed()
+                observed = {name: given[name] for name in simulated if name in given}
+                groups["posterior_predictive"] = {n: simulated[n] for n in observed} or simulated
+                if len(terms) == len(observed) == 1:  # ArviZ pairs them by name
+                    groups["log_likelihood"] = dict(zip(observed, terms.values(), strict=True))
+
+        def dataset(arrays: dict[str, np.ndarray], leading: dict[str, np.ndarray]) -> xr.Dataset:
+            axes = {n: self._axes(n, values.shape[len(leading) :]) for n, values in arrays.items()}
+            labels = {axis: list(found) for own in axes.values() for axis, found in own.items()}
+            variables = {name: ([*leading, *axes[name]], values) for name, values in arrays.items()}
+            return xr.Dataset(variables, leading | labels)
+
+        tree = {name: dataset(arrays, run) for name, arrays in groups.items()}
         return xr.DataTree.from_dict(
-            {
-                "posterior": xr.Dataset(variables, coords | labels),
-                "sample_stats": xr.Dataset(stats, coords),
-            }
+            tree | ({"observed_data": dataset(observed, {})} if observed else {})
         )
 
-    def _axes(self, name: str) -> dict[str, Any]:
+    def save(self, path: PathLike) -> None:
+        """Write the draws, diagnostics and labels to one file, which `jb.load` opens."""
+        arrays: dict[str, np.ndarray] = {}
+
+        def member(array: np.ndarray) -> str:
+            arrays[name := str(len(arrays))] = array
+            return name
+
+        saved = {each.name: getattr(self, each.name) for each in fields(_Saved)}
+        saved["coords"] = {axis: [*map(_plain, labels)] for axis, labels in self.coords.items()}
+        write_archive(path, FORMAT, _VERSION, msgspec.to_builtins(saved, enc_hook=member), arrays)
+
+    @classmethod
+    def opened(cls, path: PathLike, model: Model | None) -> Posterior:
+        with read_archive(path, FORMAT, _VERSION) as (_, header, arrays):
+            saved = msgspec.convert(header, _Saved, dec_hook=lambda _, name: arrays[name])
+            posterior = cls(**vars(saved), model=model)
+            runs = {v.shape[:2] for v in (*posterior.draws.values(), *posterior.stats.values())}
+            if len(runs) > 1 or len(posterior._scalar_names()) != len(posterior._measures()):
+                raise ValueError("its parts do not agree")
+        if model is not None and not posterior._is_of(model):
+            raise InputError(
+                f"{path} is the posterior of another model. Give the one that was fitted."
+            )
+        return posterior
+
+    def _is_of(self, model: Model) -> bool:
+        if self.positions is None or self.positions.shape[-1] != model.layout.size:
+            return False
+        found = model.report(self.positions[:, :1])
+        return found.keys() == self.draws.keys() and all(
+            v.shape[2:] == self[n].shape[2:] and np.allclose(v, self[n][:, :1], equal_nan=True)
+            for n, v in found.items()
+        )
+
+    def _run(self, task: str, draws: int | None = None) -> tuple[Model, np.ndarray]:
+        if self.model is None or self.positions is None:
+            raise InputError(
+                f"{task} needs the model, which this posterior does not hold. "
+                "Open a saved one with jb.load(path, model=model)."
+            )
+        return self.model, self.positions[:, self._spaced(draws)]
+
+    def _spaced(self, draws: int | None) -> np.ndarray:
+        length = self.stats["lp"].shape[1]
+        draws = length if draws is None else whole_number("draws", draws, least=1, most=length)
+        return np.arange(draws) * length // draws
+
+    def _observation_count(self) -> int:
+        model, positions = self._run("loo", 1)
+        return sum(terms.values.size for terms in model.log_likelihoods(positions[0]))
+
+    def _measures(self) -> np.ndarray:
+        return np.concatenate([self.measures[name] for name in self])
+
+    def _axes(self, name: str, shape: tuple[int, ...]) -> dict[str, Sequence[object]]:
         if name in self.dims:
             return {axis: self.coords[axis] for axis in self.dims[name]}
-        return {f"{name}_dim_{i}": range(size) for i, size in enumerate(self[name].shape[2:])}
+        return {f"{name}_dim_{k}": range(length) for k, length in enumerate(shape)}
 
     def _scalar_names(self) -> list[str]:
         return [
             f"{name}[{', '.join(map(str, labels))}]" if labels else name
             for name in self
-            for labels in product(*self._axes(name).values())
+            for labels in product(*self._axes(name, self[name].shape[2:]).values())
         ]
+
+
+def _plain(label: object) -> object:
+    """As JSON holds it. A date, or any other label that is no number, becomes its text."""
+    label = label.item() if isinstance(label, np.number | np.bool_) else label
+    return label if isinstance(label, int | float | None) else str(label)

@@ -1,0 +1,98 @@
+"""NumPyro models. The density, transforms and enumeration are NumPyro's own."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import jax
+import numpy as np
+
+from jaxbayes.engine.arrays import Tree
+from jaxbayes.engine.frontends.numpyro_call import Call, Inputs, Survey
+from jaxbayes.engine.frontends.numpyro_rows import find_rows
+from jaxbayes.engine.mapping import OfDraw, Terms, as_key, keys_for, map_draws, map_run
+from jaxbayes.engine.model import Model
+from jaxbayes.engine.transforms import Params
+from jaxbayes.errors import InputError
+
+_LARGEST_KEPT = 5000  # values in one draw of a deterministic site; a larger one is made on demand
+
+
+def model_of(model: Callable[..., object], args: tuple[object, ...], kwargs: Inputs) -> Model:
+    with jax.enable_x64(True):
+        survey = Survey.of(Call.of(model, args, kwargs))
+        call = survey.call
+        found, note = find_rows(survey)
+    kept = [name for name, site in survey.sites.items() if site.reported]
+    large = [n for n in kept if not survey.sites[n].latent and survey.sites[n].size > _LARGEST_KEPT]
+    notes = [note] if note else []
+    if survey.discrete:
+        notes.append(f"The discrete sites {', '.join(survey.discrete)} were summed out.")
+    if large:
+        notes.append(f"Draws of {', '.join(large)} are large, so they are made when asked for.")
+    plain = all(survey.sites[name].unconstrained for name in kept)
+    return NumPyroModel(
+        survey.start,
+        **(found or {"log_prior": survey.log_joint, "data": call.inputs}),
+        derived=None if plain else partial(_sites, survey, [n for n in kept if n not in large]),
+        notes=tuple(notes),
+        survey=survey,
+        large=tuple(large),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NumPyroModel(Model):
+    """Its parameters are NumPyro's unconstrained values, and `derived` constrains them."""
+
+    survey: Survey
+    large: tuple[str, ...] = field(default=())
+
+    def predict(
+        self, positions: np.ndarray, seed: int, /, *args: object, **kwargs: object
+    ) -> dict[str, np.ndarray]:
+        survey, fitted = self.survey, self.survey.call
+        call = Call.of(fitted.model, args, kwargs) if args or kwargs else fitted
+        draws = self.report(positions[None])
+        latent = {name: draws[name][0] for name in survey.start}
+        keys = keys_for(len(positions), seed)
+
+        def run(call: Call) -> dict[str, np.ndarray]:
+            def simulate(draw: Tree, inputs: Tree) -> dict[str, jax.Array]:
+                return call.simulate(as_key(draw[0]), draw[1], inputs)
+
+            call.refuse_stray_indices(simulate, jax.tree.map(lambda leaf: leaf[0], (keys, latent)))
+            return map_draws(simulate, (keys, latent), call.inputs)
+
+        found = call.with_fewest_fixed(run)
+        # A deterministic site as large as the data would crowd out what was asked for.
+        return {name: values for name, values in found.items() if name not in self.large} or found
+
+    def log_likelihoods(self, positions: np.ndarray) -> Iterator[Terms]:
+        if self.rows is not None:
+            name = "_and_".join(self.observed()) or "rows"
+            return (terms._replace(name=name) for terms in super().log_likelihoods(positions))
+        if self.survey.discrete:
+            raise InputError(
+                "The observations share discrete sites that were summed out, so none has a "
+                "likelihood of its own."
+            )
+        return super().log_likelihoods(positions)
+
+    def pointwise(self) -> tuple[OfDraw, Tree] | None:
+        observed = any(site.observed for site in self.survey.sites.values())
+        return (self.survey.pointwise, self.survey.call.inputs) if observed else None
+
+    def observed(self) -> dict[str, np.ndarray]:
+        return self.survey.observed()
+
+    def on_demand(self) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+        def draws_of(name: str, positions: np.ndarray) -> np.ndarray:
+            return _sites(self.survey, [name], self.layout.unpack(positions)[0])[name]
+
+        return {name: partial(draws_of, name) for name in self.large}
+
+
+def _sites(survey: Survey, names: list[str], draws: Params) -> dict[str, np.ndarray]:
+    """The values of those sites, from unconstrained draws as (chain, draw, ...)."""
+    return map_run(partial(survey.values, names), survey.call.inputs, names, draws)
