@@ -15,10 +15,10 @@ import numpy as np
 from jaxbayes.checks import device_name, one_of, seed_number, whole_number
 from jaxbayes.engine import cluster
 from jaxbayes.engine.arrays import Tree
-from jaxbayes.engine.blocks import Supply
+from jaxbayes.engine.blocks import Supply, with_blocks_that_fit
 from jaxbayes.engine.checkpoint import open_checkpoint
 from jaxbayes.engine.density import Density
-from jaxbayes.engine.devices import Placement, clear_failures, place
+from jaxbayes.engine.devices import Placement, clear_failures, place, start_jax
 from jaxbayes.engine.memory import memory_limit
 from jaxbayes.engine.model import Derived, Labels, LogDensity, Model, RowSource
 from jaxbayes.engine.modes import NotFiniteError
@@ -226,7 +226,8 @@ def _fit(
         device_name(device),
         memory_limit(memory),
     )
-    rng, (chains, draws) = np.random.default_rng(seed_number(seed)), run_size(model, chains, draws)
+    seed, (chains, draws) = seed_number(seed), run_size(model, chains, draws)
+    start_jax()
     with jax.enable_x64(True):
         rows = None if model.rows is None else Rows(model.rows, model.weights, limit)
         density = Density.of(model, rows)
@@ -235,6 +236,15 @@ def _fit(
         traces = [part and part.digest for part in density.parts]
         return [model.layout, traces, *jax.tree.leaves(model.data), rows and rows.checksums]
 
+    def supply_on(placement: Placement) -> Supply | None:
+        return Supply(rows, density, placement, limit, hold=sampler == "nuts") if rows else None
+
+    def run(placement: Placement, supply: Supply | None) -> Posterior:
+        target = Target(density, model.data, placement, supply, kept)
+        rng = np.random.default_rng(seed)
+        problem = Problem(target, model.starts, model.report, chains, draws, rng, bar)
+        return solve(model, problem, sampler)
+
     with (
         in_float64(density),
         open_checkpoint(checkpoint, owner) as kept,
@@ -242,10 +252,7 @@ def _fit(
     ):
         placement = _placement(density, rows, device)
         cluster.gathered(lambda: density.refuse_stray_indices(model.starts[0], model.data, rows))
-        supply = Supply(rows, density, placement, limit, hold=sampler == "nuts") if rows else None
-        target = Target(density, model.data, placement, supply, kept)
-        problem = Problem(target, model.starts, model.report, chains, draws, rng, bar)
-        posterior = solve(model, problem, sampler)
+        posterior = with_blocks_that_fit(placement, supply_on, run)
         kept.finished = not posterior.interrupted
     return posterior
 

@@ -1,11 +1,12 @@
 """Rows on the devices, in blocks: cache-sized on a CPU, and very large on a GPU."""
 
+import gc
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,16 @@ import numpy as np
 
 from jaxbayes.engine import cluster
 from jaxbayes.engine.arrays import Tree, aligned_zeros
-from jaxbayes.engine.devices import Placement
+from jaxbayes.engine.devices import FullDeviceError, Placement, clear_failures
 from jaxbayes.engine.rows import ALWAYS_HELD_BYTES, WEIGHT, Chunk, Rows
 from jaxbayes.engine.tracing import compiled
 from jaxbayes.engine.transforms import Array
 from jaxbayes.threads import map_on_cores
 
 BlockDensity = Callable[[Tree, dict[str, jax.Array]], jax.Array]  # a number for each row
+Result = TypeVar("Result")
 
+_MOST_ATTEMPTS = 6  # with ever shorter blocks
 _WIDEST_BLOCK = 2**23  # values; each turn of a loop makes a GPU wait for the host
 _PIECE_BYTES = 2**24
 _COPIED_AT_ONCE = 2**19  # values
@@ -68,13 +71,19 @@ class Blocking:
 
     @classmethod
     def for_rows(
-        cls, count: int, total: int, filler: Chunk, accelerated: bool, owner: Hashable
+        cls,
+        count: int,
+        total: int,
+        filler: Chunk,
+        accelerated: bool,
+        owner: Hashable,
+        longest: float = math.inf,
     ) -> "Blocking":
         """For `count` of `total` rows. There are few sizes, since each is a program of its own."""
         length = cached_length(total, filler)
         if accelerated:
             most = min(count / 4, _WIDEST_BLOCK / sum(value.size for value in filler.values()))
-            length = 2 ** int(math.log2(max(length, most)))
+            length = 2 ** int(math.log2(max(length, min(most, longest))))
         blocks, used = math.ceil(count / length), compiled((cls, owner, length), set[int])
         # Reuse a size that is compiled already, or else leave room for a quarter more rows.
         # Spare room costs memory only on a GPU.
@@ -143,7 +152,8 @@ class Supply:
         # The most rows that any device gets. Every process must use the same shape.
         most = max(math.ceil(counts[owner] / owners.count(owner)) for owner in owners)
         self.bytes = max(counts) * rows.row_bytes
-        self.fits = self.bytes <= min(cluster.gathered(lambda: self._room(memory)))
+        room = min(memory, sum(placement.memories) / 2)
+        self.fits = self.bytes <= min(cluster.gathered(lambda: room))
         accelerated = placement.accelerated
         wanted = hold or accelerated or self.bytes <= ALWAYS_HELD_BYTES
         self.streamed = any(cluster.gathered(lambda: rows.streamed)) and not (wanted and self.fits)
@@ -152,13 +162,16 @@ class Supply:
         piece = max(1, int(piece_bytes / rows.row_bytes))
         at_once = min(most, piece) if self.streamed else most
         if like is None or accelerated or at_once > like.capacity * like.length:
-            like = Blocking.for_rows(at_once, rows.total, rows.filler, accelerated, owner)
+            like = Blocking.for_rows(
+                at_once, rows.total, rows.filler, accelerated, owner, placement.longest_block
+            )
         self.blocking = like
         length = self.blocking.length
         at_once, piece = (length * math.ceil(count / length) for count in (at_once, piece))
         # One device's load is folded piece by piece, so that it is never in memory twice.
         self._pieces = [min(piece, at_once - start) for start in range(0, at_once, piece)]
         self.load_count = math.ceil(most / at_once)
+        self.cuts = at_once, owners, counts  # which decide the rows of each load
         self._held = None if self.streamed else list(self._read())
 
     def held(self) -> "Supply":
@@ -202,6 +215,28 @@ class Supply:
         leads = own.devices[0] == self._placement.devices[0]
         return self.blocking.fold(pieces, self.rows.filler, has_prior=first and leads)
 
-    def _room(self, memory: float) -> float:
-        cards = [own.devices[0].memory_stats() or {} for own in self._placement.local]
-        return float(min(memory, sum(card.get("bytes_limit", math.inf) for card in cards) / 2))
+
+def with_blocks_that_fit(
+    placement: Placement,
+    supply_on: Callable[[Placement], Supply | None],
+    run: Callable[[Placement, Supply | None], Result],
+) -> Result:
+    """`run`, begun again with shorter blocks whenever its programs outgrow an accelerator."""
+    if not placement.accelerated:
+        return run(placement, supply_on(placement))
+    placement = replace(placement, room=min(cluster.gathered(lambda: min(placement.memories))))
+    for _ in range(_MOST_ATTEMPTS - 1):
+        supply = supply_on(placement)
+        try:
+            with clear_failures():
+                return run(placement, supply)
+        except FullDeviceError as error:
+            # All processes compile alike, but only one may have failed while running.
+            if supply is None or (error.excess is None and cluster.size() > 1):
+                raise
+            if supply.blocking.length <= cached_length(supply.rows.total, supply.rows.filler):
+                raise
+            longest = supply.blocking.length / (2 * (error.excess or 1))
+        placement, supply = replace(placement, longest_block=longest), None
+        gc.collect()  # so that the rows are not on the device twice
+    return run(placement, supply_on(placement))

@@ -1,11 +1,13 @@
 """Where a program runs, and how it is compiled there."""
 
+import math
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import jax
@@ -38,11 +40,19 @@ _UNKNOWN: set[str] = set()  # the options that this XLA has refused
 _AXIS = "rows"
 
 
+class FullDeviceError(MemoryError):
+    def __init__(self, excess: float | None = None) -> None:
+        super().__init__("The device is out of memory. Use device='cpu', or a device with more.")
+        self.excess = excess  # how many times too large a program is, if compiling showed it
+
+
 @dataclass(frozen=True)
 class Placement:
     """One device, or several that each hold a share of the rows."""
 
     devices: tuple[Device, ...]
+    room: float = math.inf  # the bytes that a program may take on each
+    longest_block: float = math.inf  # rows
 
     @property
     def accelerated(self) -> bool:
@@ -61,11 +71,25 @@ class Placement:
     @cached_property
     def local(self) -> list["Placement"]:
         """Each device of this process on its own."""
-        return [Placement((d,)) for d in self.devices if d.process_index == cluster.rank()]
+        return [
+            replace(self, devices=(d,)) for d in self.devices if d.process_index == cluster.rank()
+        ]
+
+    @property
+    def memories(self) -> list[float]:
+        """The bytes that JAX may use on each of this process's devices. A CPU states no limit."""
+        stats = (own.devices[0].memory_stats() or {} for own in self.local)
+        return [float(each.get("bytes_limit", math.inf)) for each in stats]
 
     def put(self, arrays: Any) -> Any:
         """A whole copy on each device."""
-        return jax.device_put(arrays, self._whole, may_alias=True)
+        if len(self.local) == len(self.devices):
+            return jax.device_put(arrays, self._whole, may_alias=True)
+        # `device_put` compares the processes' copies, and fails unless each has as many devices.
+        return jax.tree.map(
+            lambda a: jax.make_array_from_callback(a.shape, self._whole, np.asarray(a).__getitem__),
+            arrays,
+        )
 
     def put_shares(self, shares: list[Any]) -> Any:
         """One share for each of this process's devices, joined along the first axis."""
@@ -101,10 +125,15 @@ class Placement:
         options = _CPU_OPTIONS[effort] if self.devices[0].platform == "cpu" else {}
         with jax.enable_x64(True):
             try:
-                return lowered.compile({n: v for n, v in options.items() if n not in _UNKNOWN})
+                program = lowered.compile({n: v for n, v in options.items() if n not in _UNKNOWN})
             except jax.errors.JaxRuntimeError:
                 _UNKNOWN.update(name for name in options if not self._knows(name, options[name]))
-                return lowered.compile({n: v for n, v in options.items() if n not in _UNKNOWN})
+                program = lowered.compile({n: v for n, v in options.items() if n not in _UNKNOWN})
+        if self.room < math.inf and (needs := program.memory_analysis()):
+            left = self.room - needs.argument_size_in_bytes - needs.output_size_in_bytes
+            if needs.temp_size_in_bytes > left:
+                raise FullDeviceError(needs.temp_size_in_bytes / max(1, left))
+        return program
 
     def compile_in_background(self, lowered: jax.stages.Lowered, effort: Effort) -> Future[Program]:
         compiler = ThreadPoolExecutor(1)
@@ -152,23 +181,35 @@ def is_accelerator(device: Device) -> bool:
     return bool(device.platform != "cpu")
 
 
+@cache
+def start_jax() -> str:
+    """Why a GPU did not start, if so. JAX says that once, and from then on offers the CPU alone."""
+    try:
+        jax.devices()
+    except RuntimeError as error:
+        return str(error)
+    return ""
+
+
 def place(device: str, *, large: bool) -> Placement:
     """All devices of the kind for `large` work, and otherwise this process's first."""
-    device = device_name(device)
+    device, failure = device_name(device), start_jax()
     try:
         backend = device if device != "auto" else None if large else "cpu"
         found = jax.devices(backend) if large else jax.local_devices(backend=backend)[:1]
     except RuntimeError as error:
-        found = _instead_of(device, error)
+        found = _instead_of(device, failure or str(error))
+    if failure and large and device == "auto":
+        warnings.warn(f"This runs on the CPU, as the GPU did not start: {failure}", stacklevel=2)
     # NumPyro's users often ask XLA for several CPU devices. Threads use the cores better.
     alone = found[0].platform == "cpu" and cluster.size() == 1
     return Placement(tuple(found[: 1 if alone else None]))
 
 
-def _instead_of(device: str, error: RuntimeError) -> list[Device]:
+def _instead_of(device: str, error: str) -> list[Device]:
     try:
         found = jax.local_devices()[:1]
-    except RuntimeError:  # one plugin that fails to start stops them all
+    except RuntimeError:  # JAX_PLATFORMS puts the GPU first
         raise InputError(
             f"JAX could not start: {error} To run without the GPU, set JAX_PLATFORMS=cpu."
         ) from None
@@ -187,9 +228,7 @@ def clear_failures() -> Iterator[None]:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" in str(error):
-            raise MemoryError(
-                "The device is out of memory. Use device='cpu', or a device with more."
-            ) from error
+            raise FullDeviceError from error
         if cluster.size() > 1 and any(word in str(error) for word in ("Gloo", "NCCL")):
             raise ConnectionError(
                 "Another process of the cluster has stopped. Read its output, and start all of "

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbayes.engine import cluster
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.blocks import Blocks, Load, Supply
 from jaxbayes.engine.checkpoint import Arrays, Checkpoint
@@ -21,11 +22,12 @@ from jaxbayes.engine.devices import Effort, Placement, Program
 from jaxbayes.engine.rows import WEIGHT, Chunk, Rows
 from jaxbayes.engine.tracing import compiled, shapes_of
 from jaxbayes.engine.transforms import Array
-from jaxbayes.threads import core_count, each_on_cores
+from jaxbayes.threads import each_on_cores
 
 ALWAYS_DENSE = 128  # parameters
 _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
 _THREADED_WORK = 10_000_000
+_CALL_WORK, _MOST_AT_ONCE = 2**30, 4096  # for values on an accelerator, where each call is a wait
 _PILOT_ROWS = 16_384
 _WIDE = 32  # parameters, from which many gradients at once are worth a program of their own
 
@@ -203,7 +205,8 @@ class Target:
         rows = Rows(columns, sample[WEIGHT], math.inf)
         if self.placement.split:
             rows.share_out()
-        return replace(self, supply=self.supply.of(rows), checkpoint=self.checkpoint.part(name))
+        kept = self.checkpoint.part((name, sample[WEIGHT].sum()))  # another seed picks other rows
+        return replace(self, supply=self.supply.of(rows), checkpoint=kept)
 
     @cached_property
     def pilot(self) -> "Target | None":
@@ -219,8 +222,10 @@ class Target:
 
     @property
     def _values_at_once(self) -> int:
+        if self.placement.accelerated:
+            return 2 ** int(math.log2(np.clip(_CALL_WORK / (1 + self.work), 32, _MOST_AT_ONCE)))
         # On a CPU, the intermediate values for this many positions still fit the cache.
-        return 1024 if self.cheap else 32 if self.placement.accelerated or self.size >= _WIDE else 8
+        return 1024 if self.cheap else 32 if self.size >= _WIDE else 8
 
     def _over_rows(
         self,
@@ -230,9 +235,11 @@ class Target:
         visit: Callable[[int, Load], None] | None = None,
     ) -> Arrays:
         def add_up() -> Arrays:
+            assert self.supply is not None
             began, parts = time.perf_counter(), []
-            for index, load in enumerate(self.supply.loads()) if self.supply else ():
-                parts.append(recall((kind, index, positions), partial(of_load, load.blocks)))
+            for index, load in enumerate(self.supply.loads()):
+                key = kind, self.supply.cuts, index, positions
+                parts.append(recall(key, partial(of_load, load.blocks)))
                 parts = [[np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]]
                 if visit:
                     visit(index, load)
@@ -243,7 +250,9 @@ class Target:
         if visit and kind == "gradients":  # what the visitor finds is not in the checkpoint
             return add_up()
         whole = add_up if self.streamed else partial(of_load, self.arguments.blocks)
-        return whole() if self.cheap and not self.streamed else recall((kind, positions), whole)
+        # An accelerator's sums may differ in their last bits when they are taken again.
+        repeated = self.cheap and not (self.streamed or self.placement.accelerated)
+        return whole() if repeated else recall((kind, positions), whole)
 
     def _gradients(self, positions: np.ndarray, blocks: Blocks | None) -> Arrays:
         threads = self.placement.threads if self.work * len(positions) > _THREADED_WORK else 1
@@ -251,7 +260,7 @@ class Target:
         program = (self._side_by_side if together else self._one_by_one).result()
         room, parts = _WIDE if together else self._gradients_at_once, [blocks]
         if threads is None and blocks is not None:
-            parts = [*blocks.parts(core_count())]
+            parts = [*blocks.parts(cluster.cores())]
         step = 1 if threads is None and blocks is None else room
 
         def at(task: tuple[int, Blocks | None]) -> Arrays:

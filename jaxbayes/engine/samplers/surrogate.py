@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -205,7 +206,8 @@ class _Picker:
         self._positions = whitening.position(np.vstack([0 * z[:1], -z, z, 2 * z]))
 
     def visit(self, index: int, load: Load) -> None:
-        placement = self._target.placement
+        placement, supply = self._target.placement, self._target.supply
+        assert supply is not None
         for place, (own, share) in enumerate(zip(placement.local, load.shares, strict=True)):
             if not (count := int(share.span[1])):
                 continue
@@ -213,21 +215,15 @@ class _Picker:
             if placement.split:
                 blocks = jax.tree.map(lambda a, k=place: a.addressable_shards[k].data, blocks)
             weights = share.weights[:count].ravel()
-            roughness = np.nan_to_num(self._roughness(own, blocks, count), nan=1e100, posinf=1e100)
-            # A floor bounds the weight of a row that only seemed smooth.
-            typical = np.mean(np.sqrt(np.minimum(roughness[::7], 1.0))) ** 2
-            importance = weights * (roughness + typical + 1e-14)
-            rng = np.random.default_rng(
-                [self._seed, index, placement.devices.index(own.devices[0])]
+            seed = [self._seed, index, placement.devices.index(own.devices[0])]
+            rows, keys, importance = self._target.checkpoint.recall(
+                (seed, supply.cuts, self._positions),
+                partial(self._pick, own, blocks, count, weights, seed),
             )
-            keys = rng.random(len(weights)) / importance
-            if len(keys) > self._size and self._largest_key == math.inf:
-                self._largest_key = np.partition(keys, self._size)[self._size]
-            (rows,) = np.nonzero(keys < self._largest_key)
             block, lane = np.divmod(rows, share.weights.shape[1])
             columns: Chunk = {name: c[block, ..., lane] for name, c in share.columns.items()}
-            columns |= {WEIGHT: weights[rows], _Picker: importance[rows]}
-            self._parts.append(Subsample(self._size, keys[rows], columns))
+            columns |= {WEIGHT: weights[rows], _Picker: importance}
+            self._parts.append(Subsample(self._size, keys, columns))
             if sum(map(len, self._parts)) > 2 * self._size:
                 self._parts = [Subsample.merged(self._parts)]
                 self._largest_key = self._parts[0].keys.max()
@@ -236,6 +232,20 @@ class _Picker:
         split = self._target.placement.split
         shares = cluster.gathered(lambda: self._parts) if split else [self._parts]
         return Subsample.merged([part for share in shares for part in share])
+
+    def _pick(
+        self, own: Placement, blocks: Blocks, count: int, weights: np.ndarray, seed: list[int]
+    ) -> list[np.ndarray]:
+        """The numbers of the rows that may stay in the sample, their keys and their importance."""
+        roughness = np.nan_to_num(self._roughness(own, blocks, count), nan=1e100, posinf=1e100)
+        # A floor bounds the weight of a row that only seemed smooth.
+        typical = np.mean(np.sqrt(np.minimum(roughness[::7], 1.0))) ** 2
+        importance = weights * (roughness + typical + 1e-14)
+        keys = np.random.default_rng(seed).random(len(weights)) / importance
+        if len(keys) > self._size and self._largest_key == math.inf:
+            self._largest_key = np.partition(keys, self._size)[self._size]
+        (rows,) = np.nonzero(keys < self._largest_key)
+        return [rows, keys[rows], importance[rows]]
 
     def _roughness(self, own: Placement, blocks: Blocks, count: int) -> np.ndarray:
         program, data = _roughness_program(self._target, own).result(), own.put(self._target.data)
