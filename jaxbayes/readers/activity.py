@@ -65,12 +65,10 @@ def activity(
         rows = sql(
             f"SELECT id, label FROM windows WHERE batch = {batch} ORDER BY place"
         ).to_arrow_table()
-        mask = 2**SPLITS - 1
         sql(
             f"CREATE OR REPLACE TEMP TABLE own AS SELECT (place - {before})::INTEGER AS row, "
-            "e.* EXCLUDE (id, label, t), high - t AS age, (t - low) // "
-            f"{7 * DAY} AS week, (hash(e.id, session) >> 24 & {mask})::INTEGER AS side, "
-            f"side | (xor(side, {mask}) << {SPLITS}) AS halves FROM events e JOIN windows w "
+            f"e.* EXCLUDE (id, label, t), high - t AS age, (t - low) // {7 * DAY} AS week "
+            "FROM events e JOIN windows w "
             f"ON e.id = w.id AND t >= low AND t < high WHERE batch = {batch}"
         )
         found = _totals(log, columns, window, count, step)
@@ -141,17 +139,42 @@ def _label(time: str, period: str) -> str:
     return f"strftime(date_trunc('{period}', {time}), '{format}')"
 
 
+def _split_sessions(log: EventLog, places: list[int], step: int) -> None:
+    """The table `sessions`, whose bits in `halves` say which halves each one is in.
+
+    The splits are seeded by what the user did and when, so the spelling of ids cannot move them.
+    """
+    mask = 2**SPLITS - 1
+    sums = "".join(f", fsum(s{index}) AS s{index}" for index in range(len(places)))
+    ties = "".join(f", round(s{index}, {digits})" for index, digits in enumerate(places))
+    totals = f"SELECT row, session, count(*) AS events, min(age) AS age{sums} FROM own GROUP BY ALL"
+    halved = f"row % {step} = 0" if step else "false"
+    log.database.sql(
+        f"CREATE OR REPLACE TEMP TABLE sessions AS WITH totals AS MATERIALIZED ({totals}) "
+        f"SELECT * EXCLUDE (side), side | (xor(side, {mask}) << {SPLITS}) AS halves FROM ("
+        f"SELECT *, (hash(hash(row_number() OVER user_) // 2 + sum(age // {DAY}) OVER user_) "
+        f">> 24 & {mask})::INTEGER AS side FROM totals WHERE {halved} WINDOW user_ AS "
+        f"(PARTITION BY row ORDER BY age DESC, events{ties} "
+        "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) "
+        f"UNION ALL SELECT *, 0 FROM totals WHERE NOT {halved}"
+    )
+
+
 def _totals(
     log: EventLog, columns: EventColumns, window: Window, count: int, step: int
 ) -> dict[str, list[np.ndarray]]:
     """Each signal, for whole rows and then for each half of every `step`-th row."""
 
-    def by(key: str, *totals: str) -> dict[str, Any]:
-        wanted = ", ".join(["row", "bit_or(halves) AS halves", *totals])
-        found = log.database.sql(
-            f"SELECT {wanted} FROM own WHERE {key} IS NOT NULL GROUP BY row, {key}"
+    def fetched(query: str) -> dict[str, Any]:
+        found = log.database.sql(query).fetchnumpy()
+        return {name: np.asarray(values) for name, values in found.items()}
+
+    def by(key: str) -> dict[str, Any]:
+        return fetched(
+            "SELECT row, coalesce(bit_or(halves), 0) AS halves FROM own LEFT JOIN "
+            "(SELECT row, session, halves FROM sessions WHERE halves > 0) USING (row, session) "
+            f"WHERE {key} IS NOT NULL GROUP BY row, {key}"
         )
-        return {name: np.asarray(values) for name, values in found.fetchnumpy().items()}
 
     def views(found: dict[str, Any]) -> list[tuple[Any, np.ndarray, int]]:
         """Which entries count, their rows, and how many rows there are."""
@@ -167,8 +190,10 @@ def _totals(
     def counted(key: str) -> list[np.ndarray]:
         return [np.bincount(rows, minlength=size) for _, rows, size in views(by(key))]
 
-    sums = (f"fsum(s{index}) AS s{index}" for index in range(len(columns.sums)))
-    sessions = by("session", "count(*) AS events", "min(age) AS age", *sums)
+    # Rounding makes a purchase and its refund cancel exactly, in whatever order they are added.
+    places = [11 - int(np.ceil(np.log10(max(largest or 1, 1e-280)))) for largest in log.largest]
+    _split_sessions(log, places, step)
+    sessions = fetched("SELECT * EXCLUDE (session) FROM sessions")
     parts = views(sessions)
 
     def added(name: str) -> list[np.ndarray]:
@@ -180,10 +205,8 @@ def _totals(
         found[f"active_{'days' if columns.session else 'weeks'}"] = counted(
             "day" if columns.session else "week"
         )
-    for index, (term, largest) in enumerate(zip(columns.sums, log.largest, strict=True)):
-        # Rounding makes a purchase and its refund cancel exactly, in whatever order they are added.
-        places = 11 - int(np.ceil(np.log10(max(largest or 1, 1e-280))))
-        found[f"total_{term}"] = [total.round(places) for total in added(f"s{index}")]
+    for index, term in enumerate(columns.sums):
+        found[f"total_{term}"] = [total.round(places[index]) for total in added(f"s{index}")]
     found |= {f"distinct_{name}": counted(f"d{i}") for i, name in enumerate(columns.distinct)}
     found["days_since_last"] = [np.full(size, float(window.days)) for *_, size in parts]
     for latest, (some, rows, _) in zip(found["days_since_last"], parts, strict=True):

@@ -230,3 +230,13 @@ def test_stray_dates_and_time_past_the_log_do_not_set_the_window(fitted):
 def test_words_for_a_missing_user_are_counted_as_blank(fitted):
     log, fit = fitted
     pd.testing.assert_frame_equal(fit.activity(log.fillna({"user": "NULL"})), fit.activity(log))
+
+
+@pytest.mark.parametrize("column", ["order", "user"])
+def test_intervals_do_not_depend_on_how_ids_are_spelled(fitted, column):
+    log, fit = fitted
+    log = log.dropna().assign(at=log["at"].dt.floor("D"))  # so that some sessions tie
+    expected, numbers = fit.score(log), log[column].astype(int)
+    for spelled in numbers * 1.0, numbers + 7, "x" + numbers.astype(str).str.zfill(6):
+        found = fit.score(log.assign(**{column: spelled}))
+        np.testing.assert_allclose(found["sd"], expected["sd"], rtol=1e-9)
