@@ -25,8 +25,8 @@ NEEDS_MORE_THAN_A_FOLDER = ("pip ", "make ", "micromamba ", "srun ", "jaxbayes -
 # Attributes that other modules use, and users should not.
 INTERNAL = {
     "BadLeft": "finding log log_joint prior",
-    "Check": "by_group curvature floored free kurtosis labels names products reliability share "
-    "together",
+    "Check": "by_group curvature floored free kurtosis labels names open_options products "
+    "reliability share together",
     "Diagnostics": "mixes_slowly",
     "Discrete": "law mapped of",
     "EventFit": "plan score_halves",
@@ -81,6 +81,9 @@ def test_examples_run_in_order(page, tmp_path, monkeypatch):
                     run_command(line, monkeypatch)
         else:
             assert language in SHOWN_ONLY, f"Mark this block's language:\n{code}"
+    fits = {name: each for name, each in names.items() if isinstance(each, jb.engagement.Fit)}
+    poor = [name for name, fit in fits.items() if not fit.check().ok]
+    assert poor == (["line"] if page == "docs/checking.md" else [])
 
 
 def anchors(page):

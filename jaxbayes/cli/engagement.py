@@ -380,6 +380,8 @@ def fit_as_json(fit: "Fit", level: float) -> dict[str, object]:
 def check_as_json(check: "Check") -> dict[str, object]:
     facts = ("ok", "verdict", "misfit", "chi_square", "degrees_of_freedom", "p_value")
     return {name: getattr(check, name) for name in facts} | {
+        "outputs": check.outputs.to_dict("index"),
+        "remedies": check.remedies,
         "columns": check.columns.to_dict("index"),
         "residual_correlations": check.residual_correlations.to_dict("index"),
         "groups": records(check.groups.reset_index()),

@@ -1,42 +1,51 @@
-"""Does one score describe the data?
+"""Does one score describe the data, and if not, which outputs does that harm?
 
-Each user is given an engagement drawn from their own posterior. If the model is right, what is then
-left in their cells is standard normal noise, independent of everything else, under any variant.
-A departure counts only if it is both large and beyond chance.
+A departure counts only if it is both large and beyond chance. The fit is poor only if one of them
+harms the ranking, users' intervals or the comparison of groups.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from msgspec import Meta
-from scipy.special import chdtrc, log_ndtr, ndtri_exp
+from scipy.special import chdtrc
 
-from jaxbayes.engagement.conditional import noise_covariance, one_draw
-from jaxbayes.engagement.design import SAMPLED_USERS, Users
 from jaxbayes.engagement.groups import Label
 from jaxbayes.engagement.identification import MOST_MISFIT
-from jaxbayes.engagement.integral import IntegralRules, Pieces
-from jaxbayes.engagement.line import Arrays, Line, heights_at
 
 MOST_CORRELATION = 0.1  # of the noise with a bend or a covariate
 MOST_KURTOSIS = 3.0
+MOST_WILDNESS = 0.01  # kurtosis per user: as if one row held a tenth of a column's noise
 MOST_GROUP_GAP = 0.15  # in sds of the noise
 MOST_EXCESS_NOISE = 1.2  # as a ratio of sds, either way
+LEAST_AGREEMENT = 0.95  # a rank correlation
+
+IntervalSource = Literal["model", "count", "splits"]  # the last two, of users' sessions
 
 _CHANCE = 1e-3  # of each kind of false alarm
-_MOST_REPEATS = 100
-_NOISELESS = 1e-12
+_CURVE = "Fit again with curve='piecewise'."
+_OUTPUTS = {
+    "ranking": "the ranking of users",
+    "intervals": "users' intervals",
+    "comparison": "the comparison of groups",
+}
+
+
+class _Departure(NamedTuple):
+    finding: str
+    threatens: tuple[str, ...]  # outputs, which may yet be shown to stand
+    remedy: str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """The result of `Fit.check`: `ok`, the `verdict` in words, and the measures behind them.
+    """The result of `Fit.check`: the `verdict`, which `outputs` stand, and the measures.
 
     Example:
-        >>> fit.check().residual_correlations
+        >>> fit.check().outputs.loc["ranking", "stands"]
     """
 
     names: tuple[str, ...]
@@ -52,28 +61,56 @@ class Check:
     kurtosis: np.ndarray
     by_group: np.ndarray  # (users, offset and tilt; group; column)
     direct: np.ndarray  # (term, column): the noise's correlation with it
-    binary: tuple[str, ...] = ()  # the columns that have only two values
+    binary: tuple[str, ...]  # the columns that have only two values, and are taken as normal
+    agreement: Annotated[float, Meta(ge=0, le=1.001)] | None  # with a plain ranking, if measured
+    second_trait: tuple[str, ...]  # columns that move together apart from the others
+    closest_pair: tuple[str, str] | None  # the likeliest to share noise, if measured
+    intervals: IntervalSource
+    open_options: tuple[str, ...]  # of `fit`, which a remedy may name
 
     @property
     def ok(self) -> bool:
-        return not self.problems
+        return not self._harmed
+
+    @property
+    def headline(self) -> str:
+        """Which outputs are harmed and which stand."""
+        harmed = self._in_words(self._harmed, "or")
+        sound = self._in_words([name for name in self._reasons if name not in self._harmed])
+        if not harmed:
+            return f"You can use {sound}."
+        return f"Do not rely on {harmed}." + f" You can use {sound}." * bool(sound)
 
     @property
     def verdict(self) -> str:
-        if self.problems:
-            return f"POOR FIT: one score does not describe these data. {' '.join(self.problems)}"
+        if not self.ok:
+            return " ".join(["POOR FIT:", self.headline, *self.problems, *self.remedies])
+        if self._departures:
+            return " ".join(["Fit: good enough.", self.headline, *self.caveats])
         if self.degrees_of_freedom < 1:
             return "Fit: nothing is amiss, but with so few columns shared noise would not show."
         if self.misfit > MOST_MISFIT:
             return f"Fit: a misfit of {self.misfit:.3f} could be chance; more users would tell."
         return f"Fit: one score describes these data (misfit {self.misfit:.3f})."
 
-    @cached_property
+    @property
+    def outputs(self) -> pd.DataFrame:
+        """For the ranking, the intervals and any comparison: whether it `stands`, and why."""
+        return pd.DataFrame.from_dict(self._reasons, "index", columns=["stands", "reason"])
+
+    @property
     def problems(self) -> list[str]:
-        found = [self._shared_noise(), self._wrong_noise()]
-        found += [self._two_values() or self._wild_rows() or self._bends()]
-        found += [self._groups_apart(), self._direct_effects()]
-        return [problem for problem in found if problem]
+        """The departures from the model that harm an output."""
+        return [each.finding for each in self._harmful]
+
+    @property
+    def remedies(self) -> list[str]:
+        return list(dict.fromkeys(each.remedy for each in self._harmful if each.remedy))
+
+    @property
+    def caveats(self) -> list[str]:
+        """The departures that harm none of the outputs."""
+        return [each.finding for each in self._departures if each not in self._harmful]
 
     @property
     def residual_correlations(self) -> pd.DataFrame:
@@ -113,7 +150,11 @@ class Check:
         return pd.DataFrame(self.by_group[1:].reshape(2, -1).T, index, ["offset", "tilt"])
 
     def __repr__(self) -> str:
-        parts = [self.verdict, self.columns.round(3).to_string()]
+        reasons = [
+            f"{name.capitalize()}: {'sound' if stands else 'harmed'}. {reason}"
+            for name, (stands, reason) in self._reasons.items()
+        ]
+        parts = [self.verdict, "\n".join(reasons), self.columns.round(3).to_string()]
         if self.degrees_of_freedom > 0:
             parts.append(
                 f"Residual correlations (chi-square {self.chi_square:,.1f} on "
@@ -130,62 +171,155 @@ class Check:
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.nan_to_num(self.products / np.outer(sd, sd)) * (1 - np.eye(len(sd)))
 
-    def _shared_noise(self) -> str | None:
+    @cached_property
+    def _departures(self) -> list[_Departure]:
+        found = [self._shared_noise(), self._wrong_noise()]
+        found += [self._two_values() or self._wild_rows() or self._bends()]
+        found += [self._groups_apart(), self._direct_effects()]
+        return [each for each in found if each]
+
+    @property
+    def _harmed(self) -> list[str]:
+        return [name for name, (stands, _) in self._reasons.items() if not stands]
+
+    @property
+    def _harmful(self) -> list[_Departure]:
+        return [each for each in self._departures if {*each.threatens} & {*self._harmed}]
+
+    @cached_property
+    def _reasons(self) -> dict[str, tuple[bool, str]]:
+        """Whether each output stands, and why."""
+        found = dict.fromkeys(_OUTPUTS, (True, "No departure from the model bears on it."))
+        threatened = {name for each in self._departures for name in each.threatens}
+        if "ranking" in threatened:
+            found["ranking"] = self._ranking()
+        if "intervals" in threatened:
+            found["intervals"] = self._intervals()
+        if "comparison" in threatened:
+            found["comparison"] = False, "Its size depends on which columns or rows are used."
+        elif not (self.labels or self.terms):
+            del found["comparison"]
+        return found
+
+    def _ranking(self) -> tuple[bool, str]:
+        if self.agreement is None:
+            return False, "This fit was saved without a measure of it. Call check(data)."
+        if self._has_two_traits:
+            return False, "It blends separate traits, or follows only one of them."
+        return self.agreement >= LEAST_AGREEMENT, (
+            f"It has a rank correlation of {self.agreement:.3f} with a plain weighted mean of the "
+            f"columns, which assumes nothing of their noise; {LEAST_AGREEMENT} is enough."
+        )
+
+    def _intervals(self) -> tuple[bool, str]:
+        if self.intervals == "splits":
+            return True, "They come from splits of each user's sessions, not from the model."
+        if self.intervals == "count" and not self._has_two_traits:
+            return True, "They allow for the luck in each user's count of sessions."
+        return False, "They rest on noise that the model describes wrongly, and may be too narrow."
+
+    @cached_property
+    def _has_two_traits(self) -> bool:
+        return bool(self.second_trait) and self._shares_noise
+
+    @cached_property
+    def _shares_noise(self) -> bool:
         if not self.degrees_of_freedom > 0:
-            return None
+            return False
         sizes, pairs = np.abs(self._correlations), len(self.names) ** 2 / 2
         # Among many columns, one bad pair barely moves the misfit.
         glaring = (sizes > 0.3) & (chdtrc(1, self.together * sizes**2) < _CHANCE / pairs)
-        if not (glaring.any() or (self.misfit > MOST_MISFIT and self.p_value < _CHANCE)):
-            return None
-        first, second = np.unravel_index((self.together * sizes**2).argmax(), sizes.shape)
-        return (
-            f"Columns share more than engagement (misfit {self.misfit:.2f}), most of all "
-            f"{self.names[first]} and {self.names[second]} (residual correlation "
-            f"{self._correlations[first, second]:+.2f}), so the score leans on what "
-            "those two share: see shared_noise."
-        )
+        return bool(glaring.any() or (self.misfit > MOST_MISFIT and self.p_value < _CHANCE))
 
-    def _wrong_noise(self) -> str | None:
+    def _shared_noise(self) -> _Departure | None:
+        if not self._shares_noise:
+            return None
+        worst = divmod(int((self.together * self._correlations**2).argmax()), len(self.names))
+        first, second = self.closest_pair or (self.names[index] for index in worst)
+        finding = (
+            f"Columns share more than engagement (misfit {self.misfit:.2f}), most of all {first} "
+            f"and {second}."
+        )
+        # Naming a pair would lift the floor, which keeps the other columns from taking over.
+        shared = f"Add {(first, second)} to shared_noise."
+        remedy = self._first_open(
+            shared_noise=not self.floored and shared, columns=f"Leave out {first} or {second}."
+        )
+        if self._has_two_traits:
+            apart = ", ".join(self.second_trait[:8])
+            finding += f" They measure more than one thing: {apart} move apart from the rest."
+            enough = len(self.names) - len(self.second_trait) >= 3
+            remedy = f"Leave out {apart}." if enough else "Give each trait three columns and a fit."
+        elif self.floored and self.intervals == "model" and self._ranking()[0]:
+            remedy = "If these are totals, add each user's count of sessions, or fit the event log."
+        return _Departure(finding, ("ranking", "intervals"), remedy)
+
+    def _wrong_noise(self) -> _Departure | None:
         ratio, users = self.products.diagonal(), self.together.diagonal()
         with np.errstate(invalid="ignore", divide="ignore"):
             excess = np.log(ratio) if self.floored else np.abs(np.log(ratio))
             large = excess > 2 * np.log(MOST_EXCESS_NOISE)
             names = self._flagged(large, users * (ratio - 1 - np.log(ratio)), 1)
-        return names and f"The noise in {names} is not of the size stated: see noise and outliers."
-
-    def _two_values(self) -> str | None:
-        if self.share[np.isin(self.names, self.binary)].sum() <= 0.5:
+        if not names:
             return None
-        return (
-            f"Most of the score comes from binary columns ({', '.join(self.binary[:8])}). Their "
-            "noise cannot be normal, so users' intervals are too narrow: give the counts or "
-            "amounts behind them."
+        scatter = "Add scatter to the errors, with noise='diagonal'."
+        return _Departure(
+            f"The noise in {names} is not of the size stated or fitted.",
+            ("ranking", "intervals", *self._comparison),
+            self._first_open(scatter=bool((ratio[large] > 1).all()) and scatter)
+            or "Correct any stated errors, or fit again if these users are new.",
         )
 
-    def _wild_rows(self) -> str | None:
+    def _two_values(self) -> _Departure | None:
+        if self.share[np.isin(self.names, self.binary)].sum() <= 0.5:
+            return None
+        return _Departure(
+            f"Most of the score comes from binary columns ({', '.join(self.binary[:8])}), whose "
+            "noise cannot be normal.",
+            ("intervals",),
+            "Give the counts or amounts behind them.",
+        )
+
+    def _wild_rows(self) -> _Departure | None:
         # Halved, since the kurtosis of a small sample has a long tail.
         chi_square = (self.together.diagonal() + 15) * (self.kurtosis / 2) ** 2 / 24
-        names = self._flagged(self.kurtosis > MOST_KURTOSIS, chi_square, 1)
-        return names and f"Some rows lie far from the curve in {names}: see outliers and curve."
+        if not (names := self._flagged(self.kurtosis > MOST_KURTOSIS, chi_square, 1)):
+            return None
+        # A comparison allows for long tails, but not for a few rows that hold much of the variance.
+        decisive = np.nanmax(self.kurtosis / self.together.diagonal()) > MOST_WILDNESS
+        return _Departure(
+            f"Some rows lie far from the curve in {names}.",
+            ("ranking", "intervals", *(self._comparison if decisive else ())),
+            self._first_open(outliers="Fit again with outliers=True.", curve=_CURVE),
+        )
 
-    def _direct_effects(self) -> str | None:
+    def _bends(self) -> _Departure | None:
+        chi_square = self.together.diagonal() * self.curvature**2
+        if not (names := self._flagged(self.curvature > MOST_CORRELATION, chi_square, 2)):
+            return None
+        return _Departure(
+            f"The fitted curve misses a bend in {names}, so predictions there are rough.",
+            ("ranking", "intervals"),
+            # Shared noise looks like a bend, which no curve would mend.
+            None
+            if self._has_two_traits or (self._shares_noise and self.floored)
+            else self._first_open(curve=_CURVE, knots="Fit again with more knots."),
+        )
+
+    def _direct_effects(self) -> _Departure | None:
         sizes = np.abs(self.direct)
         sure = chdtrc(1, self.together.diagonal() * sizes**2) < _CHANCE / max(1, sizes.size)
         if not (found := sure & (sizes > MOST_CORRELATION)).any():
             return None
         term, column = np.unravel_index(np.where(found, sizes, 0).argmax(), sizes.shape)
-        return (
+        return _Departure(
             f"{self.terms[term]} moves {self.names[column]} other than through engagement, so its "
-            "effect depends on which columns are used."
+            "effect depends on which columns are used.",
+            ("comparison",),
+            self._first_open(columns=f"Leave out {self.names[column]}."),
         )
 
-    def _bends(self) -> str | None:
-        chi_square = self.together.diagonal() * self.curvature**2
-        names = self._flagged(self.curvature > MOST_CORRELATION, chi_square, 2)
-        return names and f"The fitted curve misses a bend in {names}: see curve and components."
-
-    def _groups_apart(self) -> str | None:
+    def _groups_apart(self) -> _Departure | None:
         if not self.labels:
             return None
         users, squares = self.by_group[0], (self.by_group[1:] ** 2).sum(axis=0)
@@ -196,125 +330,29 @@ class Check:
         else:  # many small groups can differ though none stands out
             total, df = chi_square.sum(axis=0), 2 * len(self.labels)
             where = self._flagged(total - df > limit * users.sum(axis=0), total, df)
-        return where and (
+        if not where:
+            return None
+        return _Departure(
             f"The groups do not share one line (see {where}), so their comparison depends on "
-            "which columns are used."
+            "which columns are used.",
+            ("comparison",),
+            "Compare the groups column by column.",
         )
+
+    @property
+    def _comparison(self) -> tuple[str, ...]:
+        return ("comparison",) if self.labels or self.terms else ()
+
+    def _first_open(self, **remedies: str | Literal[False]) -> str | None:
+        """The first remedy whose option this fit could take."""
+        usable = (text for option, text in remedies.items() if option in self.open_options)
+        return next((text for text in usable if text), None)
+
+    def _in_words(self, outputs: list[str], joint: str = "and") -> str:
+        words = _OUTPUTS | ({} if self.labels else {"comparison": "the covariates' effects"})
+        *first, last = [words[name] for name in outputs] or [""]
+        return f"{', '.join(first)} {joint} {last}" if first else last
 
     def _flagged(self, large: np.ndarray, chi_square: np.ndarray, df: int) -> str:
         sure = chdtrc(df, chi_square) < _CHANCE / len(self.names)
         return ", ".join(np.array(self.names)[large & sure][:8])
-
-
-def check_users(users: Users, line: Line, pivot: bool, fitted_to: int | None = None) -> Check:
-    """`line` has one draw. Few users are each taken many times, to average the draws out.
-
-    For users who were not fitted, `fitted_to` says how many were, as the line errs too.
-    """
-    design, rng = users.design, np.random.default_rng(0)
-    repeats = int(np.clip(SAMPLED_USERS // (2 * len(users)), 1, _MOST_REPEATS))
-    everyone, rules = np.tile(np.arange(len(users)), repeats), IntegralRules(design.linked, pivot)
-    with np.errstate(all="ignore"):
-        parts = [
-            _leftovers(line, users.rows(chunk), rules, rng)
-            for chunk in users.chunks(everyone, design.variant.pieces)
-        ]
-        theta, noise, signal = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-        seen = ~np.isnan(noise) * 1.0
-        noise, together = np.nan_to_num(noise), seen @ seen.T
-        cells = together.diagonal()
-        centred = noise - seen * (noise.sum(axis=1) / cells.clip(1))[:, None]
-        products = centred @ centred.T / together
-        worth = 1 / repeats / (1 + len(users) / (fitted_to or np.inf))  # of one cell, in users
-        covariates = np.reshape(users.standardised_covariates(everyone), (-1, len(theta)))
-        free = len(design.columns) + sum(len(b) * (len(b) - 1) // 2 for b in design.variant.blocks)
-        group = np.zeros(len(theta), int) if users.group is None else users.group[everyone]
-        by_group = _by_group(theta, noise, seen, group, len(design.groups))
-        covariance = noise_covariance(users, line)
-        loading, variance = line.loading[:, 0], signal.var(axis=1)
-        weights = np.linalg.lstsq(covariance + np.outer(loading, loading), loading)[0] * loading
-        return Check(
-            names=design.columns,
-            labels=design.groups,
-            terms=tuple(design.covariates.terms),
-            free=0 if fitted_to else free,
-            floored=design.floor > 0,
-            products=products,
-            together=together * worth,
-            curvature=_curvature(theta, noise, seen),
-            reliability=variance / (variance + covariance.diagonal()),
-            share=weights / weights.sum(),
-            kurtosis=((centred**2) ** 2).sum(axis=1) / cells / products.diagonal() ** 2 - 3,
-            by_group=by_group * np.array([worth, 1, 1])[:, None, None],
-            direct=covariates @ centred.T / np.sqrt(covariates**2 @ seen.T * cells),
-            binary=tuple(
-                n for n, v in zip(design.columns, users.values, strict=True) if _is_binary(v)
-            ),
-        )
-
-
-def _is_binary(values: np.ndarray) -> bool:
-    seen = values[~np.isnan(values)]
-    return len(seen) >= 20 and bool(np.all((seen == seen.min()) | (seen == seen.max())))
-
-
-def _leftovers(
-    line: Line, rows: Arrays, rules: IntegralRules, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Theta; and by (column, row), the standardised noise, NaN if there is none, and the curve."""
-    pieces: Pieces = one_draw(line, rows, rules)[0]
-    weights, outlier, _ = pieces.weights()
-    count = weights.shape[-1]
-    chosen = (weights.cumsum(axis=0)[:-1] < rng.random(count)).sum(axis=0)[0]
-
-    def own(part: np.ndarray) -> np.ndarray:
-        part = np.broadcast_to(part, (*part.shape[:-3], *weights.shape))
-        return part[..., 0, 0, :] if len(weights) == 1 else part[..., chosen, 0, np.arange(count)]
-
-    t, variance = own(pieces.mean), own(pieces.variance)
-    if pieces.bounds is not None:
-        low, high, covariance = map(own, pieces.bounds[:3])
-        t, variance = t + covariance * _truncated_draws(low, high, rng), variance - covariance**2
-    t = t + np.sqrt(np.abs(variance)) * rng.standard_normal(count)
-    residual, slope, variances = map(own, pieces.form)
-    noise, usable = (residual - slope * t) / np.sqrt(variances), rows["seen"]
-    if "limit" in rows:
-        side = rows["limit"]
-        drawn = side * _truncated_draws(np.full(side.shape, -np.inf), side * noise, rng)
-        noise, usable = np.where(side == 0, noise, drawn), usable | (side != 0)
-    usable = usable & (variances > _NOISELESS) & (rng.random(count) >= outlier)
-    theta = own(pieces.shift) + own(pieces.spread) * t
-    return theta, np.where(usable, noise, np.nan), heights_at(line, theta)[:, 0]
-
-
-def _truncated_draws(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    side = np.where(low + high > 0, -1.0, 1.0)
-    first, last = (log_ndtr(side * end) for end in (low, high))
-    share = rng.random(np.shape(high))
-    return side * ndtri_exp(np.logaddexp(first + np.log(share), last + np.log1p(-share)))
-
-
-def _curvature(theta: np.ndarray, noise: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Each column's correlation with the best cubic in theta that has no linear part."""
-    powers = np.vander(((theta - theta.mean()) / theta.std()).clip(-4, 4), 4, increasing=True).T
-    bends = (np.linalg.pinv(np.linalg.cholesky(powers @ powers.T + 1e-9 * np.eye(4))) @ powers)[2:]
-    return np.sqrt(((noise @ bends.T) ** 2 / (seen @ bends.T**2)).sum(axis=1) / seen.sum(axis=1))
-
-
-def _by_group(
-    theta: np.ndarray, noise: np.ndarray, seen: np.ndarray, group: np.ndarray, groups: int
-) -> np.ndarray:
-    """(cells, mean noise, and its slope on theta in the group's sds; group; column)"""
-    if not groups:
-        return np.zeros((3, 0, len(noise)))
-
-    def sums(values: np.ndarray) -> np.ndarray:
-        return np.bincount(group, values, groups + 1)
-
-    sizes = sums(np.ones(len(theta)))
-    gap = theta - (sums(theta) / sizes)[group]
-    gap /= np.sqrt(sums(gap**2) / sizes)[group]
-    cells, level, tilt = (
-        np.array([*map(sums, part)]).T[:groups] for part in (seen, noise, noise * gap)
-    )
-    return np.nan_to_num([cells, level / cells, tilt / cells])

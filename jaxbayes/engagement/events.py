@@ -134,6 +134,7 @@ def fit_events(
         "design": replace(found.design, id=table.names[0]),
         "remarks": (*remarks, *found.remarks),
         "resampling": None,
+        "checked": replace(found.check(), intervals="splits"),
         "plan": replace(plan, variances=tuple(variances.tolist())),
     }
     return EventFit(**found._fields() | changed)

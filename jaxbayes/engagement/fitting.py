@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from jaxbayes.checks import listed
 from jaxbayes.engagement.anchoring import choose_anchor, to_population
-from jaxbayes.engagement.check import check_users
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.intervals import resampling_of
 from jaxbayes.engagement.prepare import Prepared, prepare
+from jaxbayes.engagement.residuals import check_users
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.scores import Scorer, prior_means
 from jaxbayes.engagement.spec import Column, Data, Spec, Stated, read_spec
@@ -151,6 +151,7 @@ def _labelled(prepared: Prepared, spec: Spec, posterior: Posterior) -> Fit:
     central = Scorer(design, line, counts, expected, None).central
     if design.variant.covariates:
         expected = np.quantile(prior_means(sample, central), (np.arange(200) + 0.5) / 200)
+    resampling = resampling_of(sample, central, pivot) if spec.noise.is_default else None
     return Fit(
         design=design,
         posterior=posterior,
@@ -160,9 +161,9 @@ def _labelled(prepared: Prepared, spec: Spec, posterior: Posterior) -> Fit:
         adjustment=prepared.adjustment,
         set_aside=prepared.set_aside,
         remarks=_remarks(design, spec, posterior, anchor, prepared.rows - int(counts.sum())),
-        checked=check_users(sample, central, pivot),
+        checked=check_users(sample, central, pivot, "count" if resampling else "model"),
         expected=expected,
-        resampling=resampling_of(sample, central, pivot) if spec.noise.is_default else None,
+        resampling=resampling,
         plan=None,
         sample=sample,
     )

@@ -11,7 +11,7 @@ from jaxbayes.engagement.design import Users
 from jaxbayes.engagement.estimate import Estimate
 from jaxbayes.engagement.groups import Label
 from jaxbayes.engagement.scores import ChosenRow, Scorer, score_users
-from jaxbayes.engagement.transforms import nearest_seen
+from jaxbayes.engagement.transforms import centred_ranks, nearest_seen
 from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT
 from jaxbayes.files import PathLike
 from jaxbayes.report.page import Bar, Block, Facts, Grid, Pictures, Verdict, fragment, write_page
@@ -48,6 +48,7 @@ def write_report(
             "Typical users": _typical(fit),
             "The outcome, beside simple baselines": outcome[1:] if found else outcome,
             "What was used, changed or dropped": _notes(fit),
+            "How far to trust it": _trust(fit),
             "Sampler diagnostics": _diagnostics(fit),
         },
     )
@@ -62,6 +63,7 @@ def notebook_html(fit: Estimate) -> str:
             "Group differences": groups[1:],
             "Typical users": _typical(fit),
             "What was used, changed or dropped": _notes(fit),
+            "How far to trust it": _trust(fit),
             "Sampler diagnostics": _diagnostics(fit),
         }
     )
@@ -75,8 +77,9 @@ def _verdict(fit: Estimate, findings: list[str]) -> Verdict:
     if check is None:
         return Verdict("The sampler converged, but the fit was not checked.", findings)
     if problems:
-        headline = "Read with care: one score does not fully describe these data."
-        return Verdict(headline, [*findings, *problems], "doubtful")
+        return Verdict(check.headline, [*findings, *problems, *check.remedies], "doubtful")
+    if check.caveats:
+        return Verdict(check.headline, findings, "good")
     if check.degrees_of_freedom < 1:
         caveat = "With so few columns, noise that they share would not show."
         return Verdict("Nothing is amiss, and the sampler converged.", [*findings, caveat], "good")
@@ -173,6 +176,17 @@ def _notes(fit: Estimate) -> list[Block]:
     return [notes, table] if rows else [notes]
 
 
+def _trust(fit: Estimate) -> list[Block]:
+    check = fit.checked
+    if not (check and (check.problems or check.caveats)):
+        return []
+    rows: list[list[str | Bar]] = [
+        [str(name).capitalize(), "Sound" if stands else "Harmed", reason]
+        for name, stands, reason in check.outputs.itertuples()
+    ]
+    return [Grid(["Output", "Verdict", "Why"], rows, words=True), [*check.problems, *check.caveats]]
+
+
 def _diagnostics(fit: Estimate) -> list[Block]:
     found, (chains, draws) = fit.diagnostics, fit.posterior.stats["lp"].shape
     facts = {
@@ -267,7 +281,7 @@ def rank_outcome(users: Users, scorer: Scorer) -> OutcomeRankings | None:
     outcome = users.outcome[known]
     if len(outcome) < 2 * TIERS or len(levels := np.unique(outcome)) < 2:
         return None
-    binary, target = len(levels) == 2, _centred_ranks(outcome)
+    binary, target = len(levels) == 2, centred_ranks(outcome)
     outcome = (outcome == levels[1]) * 1.0 if binary else outcome
 
     def terms(ranks: np.ndarray) -> np.ndarray:
@@ -275,11 +289,11 @@ def rank_outcome(users: Users, scorer: Scorer) -> OutcomeRankings | None:
         scale = outcome.var() * 0.5 if binary else ranks.std() * target.std()
         return ranks * target / (scale or 1.0)
 
-    columns = np.array([_centred_ranks(values[known]) for values in users.values])
+    columns = np.array([centred_ranks(values[known]) for values in users.values])
     seen = np.sum([~np.isnan(values[known]) for values in users.values], axis=0)
     signs = np.sign(scorer.central.loading)
-    mean = _centred_ranks((signs * ndtri(columns + 0.5)).sum(axis=0) / seen)
-    score = _centred_ranks(score_users(users, scorer.central, True, "cpu")[0][known])
+    mean = centred_ranks((signs * ndtri(columns + 0.5)).sum(axis=0) / seen)
+    score = centred_ranks(score_users(users, scorer.central, True, "cpu")[0][known])
     way = -1 if terms(score).mean() < 0 else 1
     skills = np.array([terms(ranks).mean() for ranks in columns])
     best = int(np.abs(skills).argmax())
@@ -297,14 +311,6 @@ def rank_outcome(users: Users, scorer: Scorer) -> OutcomeRankings | None:
         float(levels[1]) if binary else None,
         way < 0,
     )
-
-
-def _centred_ranks(values: np.ndarray) -> np.ndarray:
-    """Mid-ranks from -0.5 to 0.5. A missing value is in the middle."""
-    ranks, seen = np.zeros(len(values)), ~np.isnan(values)
-    _, index, counts = np.unique(values[seen], return_inverse=True, return_counts=True)
-    ranks[seen] = ((counts.cumsum() - counts / 2) / max(1, seen.sum()) - 0.5)[index]
-    return ranks
 
 
 def _by_tier(ranks: np.ndarray, outcome: np.ndarray) -> np.ndarray:

@@ -16,10 +16,11 @@ from scipy.special import ndtri
 
 from jaxbayes.checks import device_name, interval_level, listed, whole_number
 from jaxbayes.engagement import storage
-from jaxbayes.engagement.check import Check, check_users
+from jaxbayes.engagement.check import Check, IntervalSource
 from jaxbayes.engagement.design import SAMPLED_USERS, Design, EventPlan, Time, Users, with_outcome
 from jaxbayes.engagement.estimate import Estimate
 from jaxbayes.engagement.intervals import user_sds
+from jaxbayes.engagement.residuals import check_users
 from jaxbayes.engagement.scores import ChosenRow
 from jaxbayes.engagement.spec import Data
 from jaxbayes.engine.subsample import Subsample
@@ -138,7 +139,8 @@ class Fit(Estimate):
             return self.checked
         if (users := self._sampled(data)) is None:
             raise InputError("This fit was saved without a check. Pass the users: check(data).")
-        return check_users(users, self.scorer.central, pivot=True, fitted_to=int(self.counts.sum()))
+        source: IntervalSource = "splits" if self.plan else "count" if self.resampling else "model"
+        return check_users(users, self.scorer.central, True, source, int(self.counts.sum()))
 
     def plot(
         self, data: Data | None = None, *, row: int | None = None, level: float = 0.95

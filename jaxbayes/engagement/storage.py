@@ -208,6 +208,8 @@ def _from_format_2(old: Json, members: dict[str, np.ndarray]) -> Json:
         check |= inside("check", [name[6:] for name in members if name.startswith("check/")])
         check |= {"names": old["columns"], "labels": old["groups"], "floored": old["floor"] > 0}
         check |= {"terms": Covariates(old["levels"]).terms, "binary": []}
+        check |= {"agreement": None, "closest_pair": None, "second_trait": [], "open_options": []}
+        check["intervals"] = "splits" if old["plan"] else "model"
     if plan := old["plan"]:
         plan["window"] |= {"early_users": bool(plan["window"]["trend"]), "returning": False}
         # A bare array's columns were kept as numbers.

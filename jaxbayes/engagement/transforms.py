@@ -173,6 +173,14 @@ def _edge_share(values: np.ndarray, moments: Moments) -> float:
     return most / seen if (seen := np.count_nonzero(values == values)) else np.nan
 
 
+def centred_ranks(values: np.ndarray) -> np.ndarray:
+    """Mid-ranks from -0.5 to 0.5. A missing value is in the middle."""
+    ranks, seen = np.zeros(len(values)), ~np.isnan(values)
+    _, index, counts = np.unique(values[seen], return_inverse=True, return_counts=True)
+    ranks[seen] = ((counts.cumsum() - counts / 2) / max(1, seen.sum()) - 0.5)[index]
+    return ranks
+
+
 def nearest_seen(transform: ColumnTransform | None, values: np.ndarray) -> np.ndarray:
     """Values that users really have. Only a rank transform remembers any."""
     if transform is None or transform.kind != "rank":

@@ -32,6 +32,8 @@ def test_the_nine_holzinger_swineford_items_fail(reference):
     assert check.degrees_of_freedom == 27
     assert check.chi_square == pytest.approx(312.26, rel=0.2)  # a score test, not the ratio
     assert "x7 and x8" in check.verdict
+    assert not check.outputs["stands"].any()
+    assert {"x7", "x8", "x9"} <= {*check.second_trait}
 
 
 def test_the_verdict_goes_by_size_and_not_only_by_significance():
@@ -103,7 +105,7 @@ def test_curves_and_predictions_are_in_a_transformed_columns_own_units():
 @pytest.mark.thorough
 def test_wild_rows_direct_effects_and_empty_data_are_named():
     made = population("outliers", 3000)
-    assert "see outliers" in jb.engagement.fit(made.users, transform="none").check().verdict
+    assert "outliers=True" in jb.engagement.fit(made.users, transform="none").check().verdict
     made = population("covariates", 3000)
     made.users["c"] += made.users["plan"] == "paid"
     fit = jb.engagement.fit(made.users, **made.options)
@@ -124,3 +126,62 @@ def test_a_skewed_covariate_is_no_reason_to_transform():
     scores = fit.score(users)
     below = np.searchsorted(np.sort((theta - theta.mean()) / theta.std()), scores["score"])
     np.testing.assert_allclose(scores["percentile"], below / 30, atol=3)
+
+
+def harmed(check):
+    return [*check.outputs.index[~check.outputs["stands"]]]
+
+
+def with_shared_noise(size, noise_sd=0.5):
+    users = jb.engagement.simulate(
+        users=20_000, slope=np.ones(6), noise_sd=noise_sd, mu={"a": 0, "b": 0.2}, truth=True
+    )
+    theta, common = users.pop("theta"), np.random.default_rng(1).standard_normal(len(users))
+    users[["x1", "x2"]] += size * common[:, None]
+    return users, (theta - theta.mean()) / theta.std()
+
+
+def test_the_outputs_called_harmed_are_those_that_are_wrong_and_the_remedy_mends_them():
+    users, theta = with_shared_noise(0.55, noise_sd=[0.3, 0.3, 0.7, 0.7, 0.7, 0.7])
+    fit = jb.engagement.fit(users, group="group", noise="diagonal")
+    scores, (comparison,) = fit.score(users), fit.compare().itertuples()
+    assert harmed(fit.check()) == ["intervals"]
+    assert theta.between(scores["low"], scores["high"]).mean() < 0.85
+    assert scores["score"].corr(theta) > 0.85
+    assert comparison.low < 0.2 < comparison.high
+    assert fit.check().remedies == ["Add ('x1', 'x2') to shared_noise."]
+
+    mended = jb.engagement.fit(users, group="group", shared_noise=[("x1", "x2")])
+    scores = mended.score(users)
+    assert mended.check().ok
+    assert theta.between(scores["low"], scores["high"]).mean() == pytest.approx(0.95, abs=0.01)
+
+
+def test_a_ranking_that_two_columns_have_taken_over_is_called_harmed():
+    users, theta = with_shared_noise(1.0, noise_sd=[0.05, 0.05, 0.7, 0.7, 0.7, 0.7])
+    fit = jb.engagement.fit(users, group="group", noise="diagonal")
+    assert "ranking" in harmed(fit.check())
+    assert fit.score(users)["score"].corr(theta) < 0.75
+
+
+def test_a_column_that_one_group_moves_harms_only_the_comparison(tmp_path):
+    users = with_shared_noise(0)[0]
+    users.loc[users["group"] == "b", "x3"] += 0.25
+    fit = jb.engagement.fit(users, group="group")
+    assert harmed(fit.check()) == ["comparison"]
+    fit.save(tmp_path / "users.fit")
+    assert jb.load(tmp_path / "users.fit").check().verdict == fit.check().verdict
+    assert "Do not rely on the comparison of groups. You can use the rank" in fit._repr_html_()
+
+
+@pytest.mark.thorough
+def test_no_remedy_is_advised_that_would_be_refused():
+    users = jb.engagement.simulate(users=3000, truth=True)
+    users["logins"] -= 0.9 * np.maximum(users.pop("theta"), 0)
+    free, limited = (
+        jb.engagement.fit(users, transform="none", upper_limits=limits).check()
+        for limits in (None, {"spend": -2.0})
+    )
+    assert "Fit again with curve='piecewise'." in free.remedies
+    assert "bend in logins" in limited.verdict
+    assert "piecewise" not in limited.verdict

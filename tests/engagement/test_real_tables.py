@@ -33,8 +33,11 @@ def test_real_tables(name, reference):
     columns, auc = TABLES[name][0].split(), TABLES[name][1]
     table = pd.read_csv(reference / f"engagement/{name}.csv", sep=None, engine="python")
     users = table[columns]
-    scores = jb.engagement.fit(users).score(users)
+    fit = jb.engagement.fit(users)
+    scores = fit.score(users)
     assert scores["sd"].min() > 0.2
+    assert fit.check().caveats if auc else fit.check().second_trait == ("BounceRates", "ExitRates")
+    assert fit.check().ok == bool(auc)
     if auc:
         later = table["later_active"] == 1
         wins = stats.mannwhitneyu(scores["score"][later], scores["score"][~later]).statistic
