@@ -236,15 +236,17 @@ class Check:
             return None
         worst = divmod(int((self.together * self._correlations**2).argmax()), len(self.names))
         first, second = self.closest_pair or (self.names[index] for index in worst)
-        finding = (
-            f"Columns share more than engagement (misfit {self.misfit:.2f}), most of all {first} "
-            f"and {second}."
-        )
+        finding = f"Columns share more than engagement (misfit {self.misfit:.2f}), most of all "
+        shared, fewer = f"Add {(first, second)} to shared_noise.", f"Leave out {first} or {second}."
+        if len(self.names) == 4:
+            others = " and ".join(name for name in self.names if name not in (first, second))
+            finding += f"{first} and {second}, or else {others}: four columns cannot tell which."
+            shared = "Give shared_noise the pair that counts the same events."
+            fewer = "Leave out one of the pair that counts the same events."
+        else:
+            finding += f"{first} and {second}."
         # Naming a pair would lift the floor, which keeps the other columns from taking over.
-        shared = f"Add {(first, second)} to shared_noise."
-        remedy = self._first_open(
-            shared_noise=not self.floored and shared, columns=f"Leave out {first} or {second}."
-        )
+        remedy = self._first_open(shared_noise=not self.floored and shared, columns=fewer)
         if self._has_two_traits:
             apart = ", ".join(self.second_trait[:8])
             finding += f" They measure more than one thing: {apart} move apart from the rest."
