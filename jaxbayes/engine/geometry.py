@@ -56,6 +56,13 @@ class Whitening:
         ratio = np.nan_to_num(np.linalg.lstsq(self.scale, other.scale, rcond=0)[0])
         return bool(_within(np.linalg.svdvals(ratio), factor))
 
+    def distance_to(self, other: "Whitening") -> float:
+        """Bhattacharyya's, between two dense normals: 0 if they are equal, over 1 if they seldom meet."""
+        ratio = np.nan_to_num(self.whiten(self.centre + other.scale.T).T)
+        axes, widths, _ = np.linalg.svd(ratio)
+        gaps, spreads = self.whiten(other.centre[None])[0] @ axes, 1 + widths**2
+        return float((np.log(spreads / (2 * widths)) / 2 + gaps**2 / spreads / 4).sum())
+
     def position(self, z: np.ndarray) -> np.ndarray:
         """From (..., point, z)."""
         step = z @ self.scale.mT if self.dense else z * self.scale[..., None, :]

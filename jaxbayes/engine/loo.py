@@ -83,7 +83,8 @@ class Loo:
             )
         return (
             f"elpd {self.elpd:,.1f} (standard error {self.se:,.1f}), with {self.p_loo:,.1f} "
-            f"effective parameters, leaving out each of {len(self.pointwise):,} {self.unit}.\n{verdict}"
+            f"effective parameters, leaving out each of {len(self.pointwise):,} {self.unit}."
+            f"\n{verdict}"
         )
 
 

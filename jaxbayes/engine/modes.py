@@ -46,7 +46,8 @@ class Region:
     @classmethod
     def of(cls, density: Surface, whitening: Whitening) -> "Region":
         ratios = log_ratios(density, whitening)
-        misfit = float(np.nan_to_num(np.std(ratios), nan=np.inf))
+        inside = np.isfinite(ratios)  # a normal may overhang an edge of the support by a little
+        misfit = float(np.std(ratios[inside])) if inside.mean() > 0.8 else np.inf
         return cls(whitening, misfit, float(np.logaddexp.reduce(ratios) - np.log(len(ratios))))
 
     @property
@@ -251,7 +252,7 @@ class Search:
         slopes = normals.whitened(target)(np.zeros((1, target.size)))[1]
         normals, found = normals.at(normals.position(slopes)[:, 0]), list[Region]()
         for normal in (normals[k] for k in range(len(points))):
-            if not any(normal.is_like(known.whitening, 2.5) for known in regions + found):
+            if all(known.whitening.distance_to(normal) > 1 for known in regions + found):
                 region = Region.of(target, normal)
                 if region.misfit < 1 and region.log_mass > regions[0].log_mass - NEGLIGIBLE_MASS:
                     found.append(region)

@@ -22,6 +22,6 @@ def from_numpyro(model: Callable[..., object], /, *args: object, **kwargs: objec
         from jaxbayes.engine.frontends.numpyro import model_of
     except ModuleNotFoundError as error:
         raise ImportError(
-            "from_numpyro needs NumPyro. Install jaxbayes's extra 'numpyro'."
+            "from_numpyro needs jaxbayes's extra 'numpyro'. Install it."
         ) from error
     return model_of(model, args, kwargs)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxbayes.engine.arrays import Tree
+from jaxbayes.engine.devices import place
 from jaxbayes.engine.frontends.numpyro_call import Call, Inputs, Survey
 from jaxbayes.engine.frontends.numpyro_rows import find_rows
 from jaxbayes.engine.mapping import OfDraw, Terms, as_key, keys_for, map_draws, map_run
@@ -20,9 +21,11 @@ _LARGEST_KEPT = 5000  # values in one draw of a deterministic site; a larger one
 
 def model_of(model: Callable[..., object], args: tuple[object, ...], kwargs: Inputs) -> Model:
     with jax.enable_x64(True):
-        survey = Survey.of(Call.of(model, args, kwargs))
+        call = Call.of(model, args, kwargs)
+        placed = place("auto", large=False).put(call.inputs)
+        survey = Survey.of(call, placed)
         call = survey.call
-        found, note = find_rows(survey)
+        found, note = find_rows(survey, placed)
     kept = [name for name, site in survey.sites.items() if site.reported]
     large = [n for n in kept if not survey.sites[n].latent and survey.sites[n].size > _LARGEST_KEPT]
     notes = [note] if note else []

@@ -135,7 +135,8 @@ class Survey:
     start: dict[str, np.ndarray]  # unconstrained, as all `params` here are
 
     @classmethod
-    def of(cls, call: Call) -> "Survey":
+    def of(cls, call: Call, placed: Inputs) -> "Survey":
+        """`placed` is the call's inputs on the device, since copying them takes as long as a run."""
         sites: dict[str, Site] = {}
 
         def traced(call: Call) -> Tree:
@@ -149,7 +150,7 @@ class Survey:
         program = compiled((Survey, run), lambda: host.on_demand(run.__call__, effort))  # type: ignore[arg-type]
         summed_out, closest = any(site.discrete for site in sites.values()), dict[str, np.ndarray]()
         for phase, spread in enumerate(_SPREADS, 1):
-            found = program(np.array([spread, phase], float), call.inputs)
+            found = program(np.array([spread, phase], float), {n: placed[n] for n in call.inputs})
             faults = {n: found["faults"][n] for n in sites if found["faults"].get(n, [0])[0]}
             if summed_out:  # the discrete sites were given one value, which may not suit the data
                 faults = {name: fault for name, fault in faults.items() if fault[2]}

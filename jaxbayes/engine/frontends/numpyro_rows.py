@@ -19,7 +19,7 @@ _FEWEST_ROWS = 2000  # with fewer, the proof takes longer than it saves
 _POINTS = 3
 
 
-def find_rows(survey: Survey) -> tuple[dict[str, Any] | None, str]:
+def find_rows(survey: Survey, placed: Inputs) -> tuple[dict[str, Any] | None, str]:
     """The arguments of a `Model` with rows, if the split is proved; and a note for the user."""
     call, sites = survey.call, survey.sites
     count = max((s.terms[0] for s in sites.values() if s.observed and s.terms), default=0)
@@ -63,7 +63,7 @@ def find_rows(survey: Survey) -> tuple[dict[str, Any] | None, str]:
         each = jax.vmap(of_row, (None, 0, None))(shared(params, data), columns, data)
         return prior(params, data) + each.sum()
 
-    if not agrees(survey, in_parts, columns, data):
+    if not agrees(survey, in_parts, {name: placed[name] for name in columns}, data):
         return _whole("its density is not a sum over rows: one row's term depends on the others")
     found = {"log_likelihood": of_row, "log_prior": prior, "precompute": shared}
     note = f"The model is a sum over {count:,} rows of {', '.join(columns)}, as a check has proved."
@@ -87,7 +87,7 @@ def agrees(survey: Survey, in_parts: Callable[..., jax.Array], columns: Inputs, 
 
     traced, host = trace(both, survey.start, survey.call.inputs, data), place("auto", large=False)
     program = compiled((agrees, traced), lambda: host.on_demand(traced.__call__))
-    rng, inputs, found = np.random.default_rng(0), host.put(survey.call.inputs), list[np.ndarray]()
+    rng, inputs, found = np.random.default_rng(0), host.put(survey.call.inputs | columns), list[np.ndarray]()
     for spread in np.geomspace(1, 1e-3, 12):  # closer in, if points leave the support
         point = {n: v + spread * rng.standard_normal(v.shape) for n, v in survey.start.items()}
         if np.isfinite(values := program(point, inputs, data)).any():

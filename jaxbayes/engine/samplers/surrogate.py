@@ -8,7 +8,7 @@ exact at the mode. What is left is measured against the exact density before any
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import jax
@@ -32,7 +32,7 @@ FEWEST_ROWS = 20_000
 _FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**28
 _DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
 _DIFFERENCE = 0.05  # sds, for the Hessian
-_CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 24, 12, 4.5
+_CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 20, 6, 4.5
 _SHARE_OF_MONTE_CARLO = 0.1
 
 
@@ -131,6 +131,7 @@ class _Expansion:
     probed: Whitening  # the centre and axes of the differences
     values: np.ndarray
     gradients: np.ndarray
+    samples: dict[int, Target] = field(default_factory=dict)  # by their number of rows
 
     @classmethod
     def of(cls, problem: Problem, guess: Whitening, size: int, name: int) -> "_Expansion | None":
@@ -161,7 +162,9 @@ class _Expansion:
 
     def on(self, count: int) -> Target:
         """The surrogate on `count` rows. Until the Hessian is known, its correction is linear."""
-        sample = self.target.on_sample(_weighted(self.picked, count), (self.name, count))
+        if (sample := self.samples.get(count)) is None:
+            rows = _weighted(self.picked, count)
+            sample = self.samples[count] = self.target.on_sample(rows, (self.name, count))
         values, gradients = sample(_probes(self.probed)[: len(self.values)])
         gaps, size = self.gradients - gradients, self.probed.size
         curvature = np.zeros((size, size))
