@@ -8,6 +8,10 @@ from pathlib import Path
 from jaxbayes.threads import core_count
 
 CLAIMS = (
+    "numpyro_models",
+    "pymc_models",
+    "regressions",
+    "surrogates",
     "shared_noise",
     "row_errors",
     "logistic",
@@ -24,7 +28,7 @@ CLAIMS = (
     "accelerator",
     "calibration",
 )
-PACKAGES = ("jax", "numpyro", "pymc", "nutpie", "cmdstanpy", "numpy", "numba")
+PACKAGES = ("jax", "numpyro", "pymc", "nutpie", "cmdstanpy", "glum", "numpy", "numba")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -23,15 +23,16 @@ from benchmarks.prior_draws import CASES, WRONG, Replication, draw, with_shape
 from jaxbayes.engagement.design import read_users
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.spec import read_spec
+from jaxbayes.engine.samplers import SAMPLERS, Corrected, Hmc
 from jaxbayes.readers.sources import open_source
 from jaxbayes.threads import core_count
 
 REPLICATIONS, RANKS, LEAST_P = 500, 100, 0.001
 # "defaults" is the batched sampler with the default priors, which have no ranks to test.
-USERS = {"nuts": 120, "corrected": 2500, "batched": 200, "defaults": 200}
+USERS = {"nuts": 120, "hmc": 400, "corrected": 2500, "batched": 200, "defaults": 200}
 _RUN = {"chains": 2, "draws": 300, "progress": False}
 _SCORED_USERS, _COVERAGE_REPLICATIONS = 60, 100
-_MOST_TRIES = 8  # for each table on which corrected draws run
+_MOST_TRIES = 8  # for each table on which the sampler runs
 
 
 def run(_repeats: int) -> list[dict[str, Any]]:
@@ -53,7 +54,7 @@ def calibrate(case: str, sampler: str, replications: int) -> dict[str, Any]:
     errors = sampler == "corrected" and case not in ("curve", "outliers", "limits", "components")
     tables = (draw(case, USERS[sampler], rng, errors) for _ in count())
     with warnings.catch_warnings(action="ignore"):  # runs this short are never called converged
-        if sampler in ("nuts", "corrected"):
+        if sampler in ("nuts", "hmc", "corrected"):
             fits = islice(_one_by_one(tables, sampler), replications)
         else:
             fits = _batched(islice(tables, replications), fixed=sampler == "batched")
@@ -79,21 +80,16 @@ def uniformity(ranks: np.ndarray) -> np.ndarray:
 
 
 def _one_by_one(tables: Iterator[Replication], sampler: str) -> Iterator[tuple[Fit, Replication]]:
-    """Through `fit` itself. A table that corrected draws pass on to NUTS is left out."""
-    done = 0
+    """Through `fit` itself. A table that the sampler would pass on to another is left out."""
+    passed_on = mock.Mock(**{"run.side_effect": InterruptedError})
+    offered = {"exact": [Hmc() if sampler == "hmc" else Corrected(), passed_on]}
+    asked, done = "nuts" if sampler == "nuts" else "exact", 0
     for seed, table in enumerate(tables):
-        options = table.options | _RUN | {"seed": seed}
-        if sampler == "nuts":
-            yield jb.engagement.fit(table.users, sampler="nuts", **options), table
-            continue
         if seed >= _MOST_TRIES * (done + 5):
             return
-        fit, passed_on = None, mock.Mock(side_effect=InterruptedError)
-        with (
-            mock.patch("jaxbayes.engine.run.sample_until_sound", passed_on),
-            suppress(InterruptedError),
-        ):
-            fit = jb.engagement.fit(table.users, **options)
+        fit = None
+        with mock.patch.dict(SAMPLERS, offered), suppress(InterruptedError):
+            fit = jb.engagement.fit(table.users, **table.options, **_RUN, sampler=asked, seed=seed)
         if fit is not None:
             done += 1
             yield fit, table

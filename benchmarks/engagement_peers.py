@@ -40,7 +40,7 @@ def noise_options(names: Any) -> dict[str, Any]:
 
 def load_jaxbayes(sampler: str = "auto") -> Fit:
     import jaxbayes.engagement.sampling
-    import jaxbayes.engine.samplers.nuts
+    import jaxbayes.engine.api
 
     def fit(data: Data, seed: int) -> Sampled:
         found = jaxbayes.engagement.fit(data, **noise_options(data), sampler=sampler, seed=seed)

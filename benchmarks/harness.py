@@ -45,14 +45,14 @@ class Timing:
 
 
 def time_side_by_side(
-    contenders: list[Contender], make_data: Callable[[int], Any], repeats: int
+    contenders: list[Contender], make_data: Callable[[int], Any], repeats: int, warm: bool = True
 ) -> list[Timing]:
     """Contenders take turns, and each is represented by its run with the median cold time."""
     runs: list[list[Timing]] = [[] for _ in contenders]
     for _ in range(repeats):
         for contender, done in zip(contenders, runs, strict=True):
             if not done or done[0].cold < _SLOW_SECONDS:
-                done.append(in_fresh_process(_time, contender, make_data))
+                done.append(in_fresh_process(_time, contender, make_data, warm))
     return [sorted(done, key=lambda run: run.cold)[len(done) // 2] for done in runs]
 
 
@@ -80,6 +80,14 @@ def peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
+def least_ess(draws: dict[str, np.ndarray]) -> float:
+    """The least bulk or tail ESS over arrays of (chain, draw, ...), by ArviZ."""
+    from arviz_stats.base import array_stats as stats
+
+    scalars = np.vstack([np.moveaxis(v.reshape(*v.shape[:2], -1), -1, 0) for v in draws.values()])
+    return min(stats.ess(scalars).min(), stats.ess(scalars, method="tail", prob=(0.05, 0.95)).min())
+
+
 def compare_samplers(title: str, timings: list[Timing], **facts: Any) -> list[dict[str, Any]]:
     """Print ESS per second against the first contender's, once the posteriors agree."""
     from arviz_stats.base import array_stats as stats
@@ -92,7 +100,7 @@ def compare_samplers(title: str, timings: list[Timing], **facts: Any) -> list[di
         widths = draws.std(axis=(1, 2)) / ours.std(axis=(1, 2))
         if not timing.estimated and (gap > 5 or np.abs(np.log(widths)).max() > 0.2):
             raise SystemExit(f"{timing.name} disagrees: {gap:.1f} errors apart, sds x {widths}")
-        ess = min(stats.ess(draws).min(), stats.ess(draws, method="tail", prob=(0.05, 0.95)).min())
+        ess = least_ess({"all": np.moveaxis(draws, 0, -1)})
         rows.append(
             {
                 "sampler": timing.name + (", estimated" if timing.estimated else ""),
@@ -127,11 +135,11 @@ def show(title: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{"table": title} | row for row in rows]
 
 
-def _time(contender: Contender, make_data: Callable[[int], Any]) -> Timing:
+def _time(contender: Contender, make_data: Callable[[int], Any], again: bool) -> Timing:
     importing, run = timed(contender.load)
     cold, result = timed(run, make_data(0), 0)
     warm = None
-    if cold < _SLOW_SECONDS:  # the median of several where that is quick
+    if again and cold < _SLOW_SECONDS:  # the median of several where that is quick
         warm = np.median([timed(run, make_data(n), n)[0] for n in range(1, 6 if cold < 2 else 2)])
     return Timing(contender.name, importing, cold, warm, peak_mib(), result)
 

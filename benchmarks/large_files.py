@@ -17,6 +17,7 @@ CASES = {
     "shared noise": 100_000_000,
     "shared noise, all columns transformed": 100_000_000,
     "known errors per row": 20_000_000,
+    "known errors per row, five times as many": 100_000_000,
 }
 
 
@@ -49,7 +50,7 @@ def _load(path: Path) -> float:
 
 
 def _time(path: Path, case: str, loading: float) -> dict[str, Any]:
-    import jaxbayes.engine.samplers.nuts  # noqa: F401  (imports are not timed)
+    import jaxbayes.engine.api  # noqa: F401  (imports are not timed)
     from jaxbayes import engagement
 
     def read() -> None:

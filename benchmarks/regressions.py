@@ -30,9 +30,16 @@ def run(repeats: int) -> list[dict[str, Any]]:
             raise SystemExit(f"glum's estimate is {gap:.2f} posterior sds from our mean")
         rows.append(
             {"model": family, "rows": count, "coefficients": size, "sampler": sampler}
-            | {"cold s": ours.cold, "warm s": ours.warm, "glum s": min(glum.cold, glum.warm or np.inf)}
+            | {
+                "cold s": ours.cold,
+                "warm s": ours.warm,
+                "glum s": min(glum.cold, glum.warm or np.inf),
+            }
         )
-        rows[-1] |= {f"times glum, {k}": (getattr(ours, k) or np.nan) / rows[-1]["glum s"] for k in ("cold", "warm")}
+        rows[-1] |= {
+            f"times glum, {k}": (getattr(ours, k) or np.nan) / rows[-1]["glum s"]
+            for k in ("cold", "warm")
+        }
         rows[-1] |= {"peak MiB": ours.peak_mib}
     return show("Regressions written in NumPyro, against glum's point estimate", rows)
 
@@ -41,7 +48,11 @@ def make_rows(seed: int, family: str, count: int, size: int) -> dict[str, np.nda
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((count, size))
     linear = x @ np.linspace(-1, 1, size) * (10 / size) ** 0.5
-    y = rng.logistic(size=count) < linear if family == "logistic" else rng.poisson(np.exp(linear / 4))
+    y = (
+        rng.logistic(size=count) < linear
+        if family == "logistic"
+        else rng.poisson(np.exp(linear / 4))
+    )
     return {"x": x, "y": y.astype(np.int64)}
 
 
@@ -54,7 +65,9 @@ def _jaxbayes(family: str) -> Callable[..., Any]:
 
     def model(x: Any, y: Any) -> None:
         linear = x @ numpyro.sample("beta", dist.Normal(0, PRIOR_SD).expand([x.shape[1]]))
-        law = dist.Bernoulli(logits=linear) if family == "logistic" else dist.Poisson(jnp.exp(linear))
+        law = (
+            dist.Bernoulli(logits=linear) if family == "logistic" else dist.Poisson(jnp.exp(linear))
+        )
         numpyro.sample("y", law, obs=y)
 
     import jax.numpy as jnp
@@ -72,7 +85,9 @@ def _glum(family: str) -> Callable[..., Any]:
     def fit(rows: Any, _seed: int) -> Any:
         penalty = {"alpha": 1 / (PRIOR_SD**2 * len(rows["y"])), "l1_ratio": 0}
         name = "binomial" if family == "logistic" else "poisson"
-        fitted = GeneralizedLinearRegressor(family=name, fit_intercept=False, gradient_tol=1e-6, **penalty)
+        fitted = GeneralizedLinearRegressor(
+            family=name, fit_intercept=False, gradient_tol=1e-6, **penalty
+        )
         return fitted.fit(rows["x"], rows["y"]).coef_
 
     return fit

@@ -58,7 +58,7 @@ def _population(variant: str, seed: int, count: int) -> Any:
 
 def _jaxbayes() -> Callable[..., Sampled]:
     import jaxbayes.engagement.sampling
-    import jaxbayes.engine.samplers.nuts
+    import jaxbayes.engine.api
 
     def fit(made: Any, seed: int) -> Sampled:
         return Sampled(

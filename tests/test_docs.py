@@ -13,6 +13,7 @@ import typer
 
 import jaxbayes as jb
 from jaxbayes.cli import main
+from tests.monte_carlo import assert_moments
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob("docs/**/*.md"))]
@@ -32,7 +33,10 @@ INTERNAL = {
     "EventFit": "plan score_halves",
     "FewerRepeats": "grouping",
     "Fit": "checked design remarks sample sampled scorer",
-    "Posterior": "coords dims measured measures",
+    "Loo": "of weights",
+    "Model": "blame layout log_likelihoods observed on_demand pointwise predict report starts unit "
+    "with_data",
+    "Posterior": "coords dims faults measured measures opened",
     "Runs": "by_setting results",
     "Simulation": "runs scenario tallies",
     "SpreadArtists": "grouping",
@@ -70,6 +74,8 @@ def test_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(main, "_use_compile_cache", lambda: None)
     text, names = read(page), {}
+    if "import pymc" in text:
+        pytest.importorskip("pymc")
     for block in BLOCK.finditer(text):
         language, code = block.groups()
         if language == "python":
@@ -166,11 +172,16 @@ def undocumented(name, thing, text):
 @pytest.mark.parametrize("family", ["", "engagement", "playlist"])
 def test_the_reference_has_every_name_option_and_attribute(family):
     from jaxbayes.engine.diagnostics import Diagnostics
+    from jaxbayes.engine.loo import Loo
 
     module = getattr(jb, family) if family else jb
     public = {name: getattr(module, name) for name in module.__all__}
     if not family:  # results that are returned but not exported
-        public |= {"Diagnostics": Diagnostics, "Runs": jb.monte_carlo.__annotations__["return"]}
+        public |= {
+            "Loo": Loo,
+            "Diagnostics": Diagnostics,
+            "Runs": jb.monte_carlo.__annotations__["return"],
+        }
     elif family == "engagement":
         public["EventFit"] = inspect.signature(module.fit_events).return_annotation
     text = reference(family)
@@ -199,3 +210,22 @@ def test_the_reference_has_every_command_and_its_options():
     rows = re.findall(r"^\| `(jaxbayes[a-z ]*)[^|]*\|.*\|(.*)\|$", reference("command"), re.M)
     listed = {name.strip(): set(re.findall(r"--[\w-]+", flags)) for name, flags in rows}
     assert listed == dict(commands(typer.main.get_command(main.app), "jaxbayes"))
+
+
+def test_the_architecture_page_is_enough_to_add_a_sampler_and_a_constraint(monkeypatch, tmp_path):
+    from jaxbayes.engine import samplers, transforms
+
+    names = {}
+    for language, code in BLOCK.findall(read("docs/architecture.md")):
+        exec(code if language == "python" else "", names)
+    monkeypatch.setitem(samplers.SAMPLERS, "auto", [names["Laplace"](), *samplers.SAMPLERS["auto"]])
+    monkeypatch.setitem(transforms.CONSTRAINTS, "falling", names["Falling"]())
+
+    def sample(**options):
+        return jb.sample(lambda p: -p["x"] @ p["x"] / 2, {"x": [1.0, 0.0]}, **options)
+
+    sample().save(tmp_path / "run")
+    assert jb.load(tmp_path / "run").sampler == "laplace"
+    falling = sample(bounds={"x": "falling"})
+    assert falling.sampler != "laplace"
+    assert_moments(falling["x"], (0.5642, -0.5642), 0.8256)  # the larger of two, and the smaller

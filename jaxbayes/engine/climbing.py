@@ -31,11 +31,16 @@ class Mode:
 
 
 def climb(
-    density: Surface, whitening: Whitening, z: np.ndarray, path: list[np.ndarray] | None = None
+    density: Surface,
+    whitening: Whitening,
+    z: np.ndarray,
+    path: list[np.ndarray] | None = None,
+    known: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """From each of (..., start, z), with one trial a step. Returns the tops and their values.
 
-    `path` gets the positions after each step that moved any of them.
+    `path` gets the positions after each step that moved any of them. If the centre is a `known`
+    mode, a climb that gets there stops.
     """
     whitened = whitening.whitened(density)
     z, (value, gradient) = z.copy(), whitened(z)
@@ -47,6 +52,7 @@ def climb(
     for _ in range(_MOST_STEPS):
         step = direction * (length / _norm(direction))[..., None]
         expected = np.vecdot(step, gradient)
+        active &= np.abs(z).max(axis=-1) > 0.5 if known else True
         if not (active := active & (expected > 1e-10) & (small_gains < 3)).any():
             break
         trial, slope = whitened(np.where(active[..., None], z + step, np.nan))

@@ -57,7 +57,7 @@ class Whitening:
         return bool(_within(np.linalg.svdvals(ratio), factor))
 
     def distance_to(self, other: "Whitening") -> float:
-        """Bhattacharyya's, between two dense normals: 0 if they are equal, over 1 if they seldom meet."""
+        """Bhattacharyya's, between dense normals: 0 if equal, over 1 if they seldom meet."""
         ratio = np.nan_to_num(self.whiten(self.centre + other.scale.T).T)
         axes, widths, _ = np.linalg.svd(ratio)
         gaps, spreads = self.whiten(other.centre[None])[0] @ axes, 1 + widths**2

@@ -167,7 +167,9 @@ class _Fitter:
         if starts.shape[1] == 1:
             others += [np.array([scattered(starts[0, 0], rng)] * batch.sets)]
             others += [around(guide, 4, 20 if self.density.cost(0).open_ended else 1000, rng)]
-        tops, values = climb(batch, guide, np.nan_to_num(guide.whiten(np.hstack(others))))
+        tops, values = climb(
+            batch, guide, np.nan_to_num(guide.whiten(np.hstack(others))), known=True
+        )
         tops, values = np.hstack([guide.centre[:, None], tops]), np.c_[mode.value, values]
         if (higher := values.max(axis=1) > mode.value + 0.01).any():
             best = tops[np.arange(batch.sets), values.argmax(axis=1)]

@@ -167,7 +167,8 @@ class Search:
             if target.density.cost(0).open_ended and not own:
                 points = points[np.abs(points - first).max(axis=1) <= 2 * np.abs(first).max() + 2]
             known = len(modes)
-            self._follow_up(*climb(target, guide, guide.whiten(points)), guide, modes, hopeless)
+            tops, values = climb(target, guide, guide.whiten(points), known=guide is not unit)
+            self._follow_up(tops, values, guide, modes, hopeless)
             new = [mode for mode in _heavy(modes) if not any(mode is m for m in modes[:known])]
             if not new or len(modes) > _MOST_MODES:
                 break

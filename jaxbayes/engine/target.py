@@ -29,7 +29,7 @@ _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling i
 _THREADED_WORK = 10_000_000
 _CALL_WORK, _MOST_AT_ONCE = 2**30, 4096  # for values on an accelerator, where each call is a wait
 _PILOT_ROWS = 16_384
-_WIDE = 32  # parameters, from which many gradients at once are worth a program of their own
+WIDE = 32  # parameters, from which many gradients at once are worth a program of their own
 
 
 class Quadratic(NamedTuple):
@@ -225,7 +225,7 @@ class Target:
         if self.placement.accelerated:
             return 2 ** int(math.log2(np.clip(_CALL_WORK / (1 + self.work), 32, _MOST_AT_ONCE)))
         # On a CPU, the intermediate values for this many positions still fit the cache.
-        return 1024 if self.cheap else 32 if self.size >= _WIDE else 8
+        return 1024 if self.cheap else 32 if self.size >= WIDE else 8
 
     def _over_rows(
         self,
@@ -256,9 +256,9 @@ class Target:
 
     def _gradients(self, positions: np.ndarray, blocks: Blocks | None) -> Arrays:
         threads = self.placement.threads if self.work * len(positions) > _THREADED_WORK else 1
-        together = blocks is not None and min(self.size, len(positions)) >= _WIDE
+        together = blocks is not None and self.size >= WIDE and len(positions) >= 4
         program = (self._side_by_side if together else self._one_by_one).result()
-        room, parts = _WIDE if together else self._gradients_at_once, [blocks]
+        room, parts = WIDE if together else self._gradients_at_once, [blocks]
         if threads is None and blocks is not None:
             parts = [*blocks.parts(cluster.cores())]
         step = 1 if threads is None and blocks is None else room
@@ -304,5 +304,5 @@ class Target:
         def gradients(positions: jax.Array, _count: jax.Array, *given: Tree) -> jax.Array:
             return jnp.column_stack(gradient(positions, Arguments(given[0], given[1], None)))
 
-        inputs = np.zeros((_WIDE, self.size)), np.int32(0), *self.arguments[:2]
+        inputs = np.zeros((WIDE, self.size)), np.int32(0), *self.arguments[:2]
         return self.program("gradients side by side", gradients, *inputs)

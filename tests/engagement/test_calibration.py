@@ -11,7 +11,12 @@ from tests.monte_carlo import LEAST_P, LIMIT
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("case", "sampler"),
-    [("equal noise", "nuts"), ("two columns", "corrected"), ("groups and gaps", "batched")],
+    [
+        ("equal noise", "nuts"),
+        ("outliers", "hmc"),
+        ("two columns", "corrected"),
+        ("groups and gaps", "batched"),
+    ],
 )
 def test_ranks_are_uniform_and_intervals_cover(case, sampler):
     found = calibrate(case, sampler, 60)

@@ -47,11 +47,11 @@ def assert_is_on_the_grid(post, density):
         sd = np.sqrt(margin @ (axis - mean) ** 2)
         assert_moments(post[name], mean, sd)
         assert errors_off(post[name], mean + 0.2 * sd, sd) > LIMIT
-        for side in (1, -1):
-            weight = margin @ (tail := lambda v: stats.norm.cdf(side * (v - mean) / sd * 4 - 7))(
-                axis
-            )  # noqa: B023
-            assert_moments(tail(post[name]), weight, np.sqrt(margin @ (tail(axis) - weight) ** 2))
+        for side in (1, -1):  # a smooth step into the tail, which a coarse grid can integrate
+            drawn, step = (
+                stats.norm.cdf(side * 4 * (v - mean) / sd - 7) for v in (post[name], axis)
+            )
+            assert_moments(drawn, margin @ step, np.sqrt(margin @ (step - margin @ step) ** 2))
 
 
 RARE = np.isin(np.arange(COUNT), [7, 40_001, 79_000])
@@ -107,9 +107,7 @@ def test_a_support_that_depends_on_the_parameter():
             m > X.mean() - 5e-3 - 1e3 * xp.abs(x - X[123]), -0.5 * (x - m) ** 2, -np.inf
         )
 
-    post = jb.sample_rows(
-        lambda p, row: above(jnp, p["m"], row["x"]), {"x": X}, {"m": 1.0}
-    )
+    post = jb.sample_rows(lambda p, row: above(jnp, p["m"], row["x"]), {"x": X}, {"m": 1.0})
     edge = stats.truncnorm(-5e-3 * COUNT**0.5, np.inf, X.mean(), COUNT**-0.5)
     assert_moments(post["m"], edge.mean(), edge.std())
 

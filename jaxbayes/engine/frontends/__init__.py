@@ -21,7 +21,5 @@ def from_numpyro(model: Callable[..., object], /, *args: object, **kwargs: objec
     try:
         from jaxbayes.engine.frontends.numpyro import model_of
     except ModuleNotFoundError as error:
-        raise ImportError(
-            "from_numpyro needs jaxbayes's extra 'numpyro'. Install it."
-        ) from error
+        raise ImportError("from_numpyro needs jaxbayes's extra 'numpyro'. Install it.") from error
     return model_of(model, args, kwargs)

@@ -136,7 +136,7 @@ class Survey:
 
     @classmethod
     def of(cls, call: Call, placed: Inputs) -> "Survey":
-        """`placed` is the call's inputs on the device, since copying them takes as long as a run."""
+        """`placed` is the inputs on the device, since copying them takes as long as a run."""
         sites: dict[str, Site] = {}
 
         def traced(call: Call) -> Tree:

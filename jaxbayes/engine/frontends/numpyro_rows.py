@@ -87,7 +87,11 @@ def agrees(survey: Survey, in_parts: Callable[..., jax.Array], columns: Inputs, 
 
     traced, host = trace(both, survey.start, survey.call.inputs, data), place("auto", large=False)
     program = compiled((agrees, traced), lambda: host.on_demand(traced.__call__))
-    rng, inputs, found = np.random.default_rng(0), host.put(survey.call.inputs | columns), list[np.ndarray]()
+    rng, inputs, found = (
+        np.random.default_rng(0),
+        host.put(survey.call.inputs | columns),
+        list[np.ndarray](),
+    )
     for spread in np.geomspace(1, 1e-3, 12):  # closer in, if points leave the support
         point = {n: v + spread * rng.standard_normal(v.shape) for n, v in survey.start.items()}
         if np.isfinite(values := program(point, inputs, data)).any():

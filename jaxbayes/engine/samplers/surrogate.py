@@ -25,7 +25,7 @@ from jaxbayes.engine.modes import Landscape, NotFiniteError, Region, Search
 from jaxbayes.engine.rows import WEIGHT, Chunk
 from jaxbayes.engine.samplers.base import Declined, Draws, Problem, Sampler, first_sound
 from jaxbayes.engine.subsample import Subsample
-from jaxbayes.engine.target import Quadratic, Target
+from jaxbayes.engine.target import WIDE, Quadratic, Target
 from jaxbayes.threads import core_count, each_on_cores
 
 FEWEST_ROWS = 20_000
@@ -77,7 +77,7 @@ class Surrogate:
                 if error < tolerance:
                     return _accepted(draws, count, target.rows, error, tolerance)
                 found = _given_up(
-                    f"its error in log density, {error:.2g}, was above {tolerance:.2g}"
+                    f"its error, {error:.2g} posterior sds, was above {tolerance:.2g}"
                 )
             # The error falls as the root of the rows, unless they were picked in the wrong place.
             if size == most and expansion.is_centred_on(whitening):
@@ -89,26 +89,42 @@ class Surrogate:
 def measured_error(
     exact: Target, surrogate: Target, positions: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """The sd of exact less surrogate over fresh draws, or infinity if they part in any tail.
-
-    An error of sd s moves a posterior mean by at most s posterior sds.
-    """
+    """On fresh draws, in posterior sds; or infinity if the two part in any tail."""
     draws = positions.reshape(-1, positions.shape[-1])
-    points = np.vstack([draws[rng.choice(len(draws), _CHECKED_DRAWS)], _tail_probes(draws, rng)])
-    truth, found = (np.hstack([*target.values(points)]) for target in (exact, surrogate))
-    truth, found = (np.where(np.isfinite(values), values, -np.inf) for values in (truth, found))
-    errors = np.where(truth == found, 0, truth - found)
-    errors, in_tails = np.split(errors - np.median(errors[:_CHECKED_DRAWS]), [_CHECKED_DRAWS])
+    covariance = np.atleast_2d(np.cov(draws.T))
+    checked = draws[rng.choice(len(draws), _CHECKED_DRAWS)]
+    points = np.vstack([checked, _tail_probes(draws, covariance, rng)])
+    truth, found, error = _compared(exact, surrogate, points, covariance)
     # No draw can show an error of a tenth in the chance of a tail, nor more than that further out.
-    drop = found[:_CHECKED_DRAWS].max() - np.maximum(truth, found)[_CHECKED_DRAWS:]
-    sound = (np.abs(in_tails) <= 0.05 + 0.005 * drop.clip(0)).all() and np.isfinite(errors).all()
-    return float(errors.std(ddof=1)) if sound else math.inf
+    drop = found[:_CHECKED_DRAWS].max() - np.maximum(truth, found)
+    gaps = np.where(truth == found, 0, truth - found)
+    sound = np.abs(gaps - np.median(gaps[:_CHECKED_DRAWS])) <= 0.05 + 0.005 * drop.clip(0)
+    return error if sound.all() and np.isfinite(error) else math.inf
 
 
-def _tail_probes(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _compared(
+    first: Target, second: Target, points: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Both log densities, and a bound on how far apart they put any parameter's mean.
+
+    If the gap has the sd s over the draws that lead `points`, no mean moves by more than s
+    posterior sds. Among many parameters each has only a share of that, which the gap's slope along
+    its margin bounds (Poincare's inequality). The whole may then be ten times as large.
+    """
+    if first.size < WIDE:
+        values = [np.hstack([*target.values(points)]) for target in (first, second)]
+        one, other = np.where(np.isfinite(values), values, -np.inf)
+        return one, other, float(np.std((one - other)[:_CHECKED_DRAWS], ddof=1))
+    (one, slopes), (other, other_slopes) = first(points), second(points)
+    whole = np.std((one - other)[:_CHECKED_DRAWS], ddof=1)
+    by_margin = (slopes - other_slopes)[:_CHECKED_DRAWS] @ covariance / covariance.diagonal() ** 0.5
+    largest = np.sqrt((by_margin**2).mean(axis=0)).max()
+    return one, other, float(np.clip(largest, _SHARE_OF_MONTE_CARLO * whole, whole))
+
+
+def _tail_probes(draws: np.ndarray, covariance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Beyond the last draw on both sides of every margin. Of many, several share a probe."""
     mean, offsets = draws.mean(axis=0), draws - draws.mean(axis=0)
-    covariance = offsets.T @ offsets / len(draws)
     variance, signs = covariance.diagonal() + 1e-300, rng.choice([-1, 1], len(mean))
     shared = (
         np.arange(len(mean)) % _PROBED_MARGINS
@@ -179,10 +195,11 @@ class _Expansion:
         """The fewest rows that should do, judged against all those picked; and then all of them."""
         most = self.picked.size - 1
         few = max(_FEWEST_PICKED, most // 16)
-        z = np.random.default_rng(0).standard_normal((16, self.probed.size))
-        points = self.whitening.position(z)
-        values = [np.hstack([*self.on(count).values(points)]) for count in (few, most)]
-        wanted = 2.5 * few * (np.std(values[0] - values[1]) / tolerance) ** 2
+        whitening = self.whitening
+        z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
+        covariance = whitening.scale @ whitening.scale.T
+        error = _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
+        wanted = 2 * few * (error / tolerance) ** 2
         if wanted < most / 2:
             yield max(_FEWEST_PICKED, int(wanted))
         yield most
