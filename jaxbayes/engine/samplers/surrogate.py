@@ -29,7 +29,7 @@ from jaxbayes.engine.target import WIDE, Quadratic, Target
 from jaxbayes.threads import core_count, each_on_cores
 
 FEWEST_ROWS = 20_000
-_FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**28
+_FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**29
 _DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
 _DIFFERENCE = 0.05  # sds, for the Hessian
 _CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 20, 6, 4.5
@@ -53,7 +53,7 @@ class Surrogate:
         if len(guesses) > 1:
             return _given_up("the posterior has rival modes")
         most = min(target.rows // 4, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
-        whitening, size = guesses[0], min(most, max(_USUALLY_PICKED, 400 * target.size))
+        whitening, size = guesses[0], min(most, max(_USUALLY_PICKED, 800 * target.size))
         tolerance = _SHARE_OF_MONTE_CARLO / math.sqrt(problem.chains * problem.draws)
         found, misjudged = _given_up("the posterior is far from what a sample of rows says"), 0
         for attempt in range(3):
@@ -199,8 +199,8 @@ class _Expansion:
         z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
         covariance = whitening.scale @ whitening.scale.T
         error = _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
-        wanted = 2 * few * (error / tolerance) ** 2
-        if wanted < most / 2:
+        wanted = 3 * few * (error / tolerance) ** 2
+        if wanted < 0.7 * most:
             yield max(_FEWEST_PICKED, int(wanted))
         yield most
 
