@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxbayes import engagement, playlist
     from jaxbayes.engine.api import sample, sample_rows
     from jaxbayes.engine.cluster import join_cluster
+    from jaxbayes.engine.effects import Effect
     from jaxbayes.engine.frontends import from_numpyro
     from jaxbayes.engine.frontends.pymc import from_pymc
     from jaxbayes.engine.loo import compare
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "ConvergenceWarning",
+    "Effect",
     "InputError",
     "Model",
     "Posterior",
@@ -41,6 +43,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Effect": "engine.effects",
     "Model": "engine.model",
     "Posterior": "engine.posterior",
     "compare": "engine.loo",

@@ -26,6 +26,11 @@ def load(path: PathLike, *, model: "Model | None" = None) -> "Posterior | Fit":
         >>> jb.load("run.posterior", model=model).loo()
     """
     if kind_of(path) == FORMAT:
+        if model is not None and model.effects:
+            from jaxbayes.engine.hierarchy.fitted import Fitted  # JAX is slow to import
+
+            positions = Posterior.opened(path, None).positions
+            model = Fitted.for_positions(model, 0 if positions is None else positions.shape[-1])
         return Posterior.opened(path, model)
     if model is not None:
         raise InputError(f"{path} is not a posterior, so it needs no model. Leave model out.")

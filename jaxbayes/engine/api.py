@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import ParamSpec
 
 import jax
@@ -26,7 +26,14 @@ from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.progress import Progress
 from jaxbayes.engine.rows import Rows
 from jaxbayes.engine.samplers import SAMPLERS
-from jaxbayes.engine.samplers.base import Declined, Draws, ImproperError, Problem, first_sound
+from jaxbayes.engine.samplers.base import (
+    Declined,
+    Draws,
+    ImproperError,
+    Problem,
+    Sampler,
+    first_sound,
+)
 from jaxbayes.engine.target import Target
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import ConvergenceWarning, InputError
@@ -188,10 +195,10 @@ def in_float64(density: Density) -> Iterator[None]:
             jax.config.update("jax_enable_x64", False)
 
 
-def solve(model: Model, problem: Problem, sampler: str) -> Posterior:
+def solve(model: Model, problem: Problem, samplers: Sequence[Sampler]) -> Posterior:
     """The one road, from a compiled target to a labelled posterior."""
     try:
-        found = first_sound(problem, SAMPLERS[sampler])
+        found = first_sound(problem, samplers)
     except NotFiniteError:
         raise InputError(_bad_start(model, problem.target)) from None
     except ImproperError:  # any number here would be wrong
@@ -226,7 +233,32 @@ def _fit(
         device_name(device),
         memory_limit(memory),
     )
-    seed, (chains, draws) = seed_number(seed), run_size(model, chains, draws)
+    run = partial(
+        _run, sampler == "nuts", limit, chains, draws, seed_number(seed), device, progress
+    )
+    if not model.effects:
+        return run(checkpoint, model, SAMPLERS[sampler], model)
+    from jaxbayes.engine.hierarchy.fitting import sample_effects  # pandas is slow to import
+
+    start_jax()
+    return sample_effects(model, sampler, checkpoint, run)
+
+
+def _run(
+    hold: bool,
+    limit: float,
+    chains: int,
+    draws: int,
+    seed: int,
+    device: str,
+    progress: bool,
+    checkpoint: PathLike | None,
+    model: Model,
+    samplers: Sequence[Sampler],
+    reported: Model,
+) -> Posterior:
+    """`reported` makes sense of the positions that the samplers give."""
+    chains, draws = run_size(model, chains, draws)
     start_jax()
     with jax.enable_x64(True):
         rows = None if model.rows is None else Rows(model.rows, model.weights, limit)
@@ -237,13 +269,13 @@ def _fit(
         return [model.layout, traces, *jax.tree.leaves(model.data), rows and rows.checksums]
 
     def supply_on(placement: Placement) -> Supply | None:
-        return Supply(rows, density, placement, limit, hold=sampler == "nuts") if rows else None
+        return Supply(rows, density, placement, limit, hold=hold) if rows else None
 
     def run(placement: Placement, supply: Supply | None) -> Posterior:
         target = Target(density, model.data, placement, supply, kept)
         rng = np.random.default_rng(seed)
-        problem = Problem(target, model.starts, model.report, chains, draws, rng, bar)
-        return solve(model, problem, sampler)
+        problem = Problem(target, model.starts, reported.report, chains, draws, rng, bar)
+        return solve(reported, problem, samplers)
 
     with (
         in_float64(density),

@@ -23,7 +23,7 @@ def as_data(data: Tree, *, widen: bool = True) -> Tree:
     def convert(path: tuple[object, ...], leaf: Tree) -> Tree:
         name = f"data{jax.tree_util.keystr(path)}"
         if _is_table(leaf):
-            return {key: as_numbers(f"{name}[{key!r}]", leaf[key]) for key in _names(leaf)}
+            return {key: as_numbers(f"{name}[{key!r}]", leaf[key]) for key in column_names(leaf)}
         return as_numbers(name, leaf, widen=widen or not hasattr(leaf, "dtype"))
 
     return jax.tree.map_with_path(convert, data, is_leaf=is_number_list)
@@ -32,7 +32,7 @@ def as_data(data: Tree, *, widen: bool = True) -> Tree:
 def as_rows(rows: Table, label: str = "rows") -> dict[str, np.ndarray]:
     if not (isinstance(rows, Mapping) or _is_table(rows)):
         raise InputError(f"{label} is not a table. Give a dict of columns, like {{'x': x}}.")
-    columns = {name: as_numbers(f"{label}[{name!r}]", rows[name]) for name in _names(rows)}
+    columns = {name: as_numbers(f"{label}[{name!r}]", rows[name]) for name in column_names(rows)}
     lengths = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
     if len(set(lengths.values())) != 1 or 0 in lengths.values():
         raise InputError(
@@ -101,7 +101,7 @@ def _is_table(value: object) -> bool:
     return hasattr(value, "columns")
 
 
-def _names(table: Table) -> list[str]:
+def column_names(table: Table) -> list[str]:
     if isinstance(table, Mapping):
         return list(table)
     return list(getattr(table, "column_names", table.columns))

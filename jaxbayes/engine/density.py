@@ -31,6 +31,7 @@ class Density:
     precompute: Traced | None = None
     rows_at_once: int | None = None  # for a row density that is vectorised already
     fixed: Fixed = ()  # those that the trace needed to know, such as a shape
+    row_size: int = 1
 
     @classmethod
     def of(cls, model: Model, rows: Rows | None = None) -> "Density":
@@ -60,7 +61,9 @@ class Density:
         check = _one_number if length is None else _for_each_row(length)
         of_row = _trace(likelihood, check, fixed, shared.outputs if shared else params, row, data)
         outside_rows = _trace(prior, _one_number, fixed, params, data)
-        return cls(model.layout, outside_rows, of_row, shared or None, length, fixed)
+        return cls(
+            model.layout, outside_rows, of_row, shared or None, length, fixed, model.row_size
+        )
 
     @property
     def calls_python(self) -> bool:
@@ -118,7 +121,7 @@ class Density:
         for part in filter(None, (self.outside_rows, self.precompute)):
             if has_lookups(part) and (stray := first_stray(part, params, {"data": data}, None)):
                 raise InputError(stray.described())
-        if rows is None or self.of_row is None or not has_lookups(self.of_row):
+        if rows is None or self.of_row is None or self.row_size > 1 or not has_lookups(self.of_row):
             return
         if self.precompute:
             params = jax.tree.map(lambda leaf: np.full(leaf.shape, 0.5), self.precompute.outputs)

@@ -39,7 +39,9 @@ class Loo:
     @classmethod
     def of(cls, terms: Iterable[Terms], unit: str) -> Loo:
         parts, weights, draws = list[np.ndarray](), list[np.ndarray](), 0
-        for _, values, counts in terms:
+        places = list[np.ndarray]()
+        for _, values, counts, own in terms:
+            places += [] if own is None else [own]
             draws, values = len(values), values.reshape(len(values), -1)
             if draws < _FEWEST_DRAWS:
                 raise InputError(
@@ -49,7 +51,8 @@ class Loo:
             blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
             parts += each_on_cores(_smoothed, blocks)
             weights.append(np.ones(values.shape[1]) if counts is None else counts)
-        (left_out, k, fitted), counts = np.hstack(parts), np.hstack(weights)
+        order = np.hstack(places).argsort() if places else slice(None)
+        (left_out, k, fitted), counts = np.hstack(parts)[:, order], np.hstack(weights)[order]
         if len(counts) < 2:
             raise InputError(
                 "The likelihood is one number, so there is nothing to leave out. Have "

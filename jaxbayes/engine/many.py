@@ -23,7 +23,7 @@ from jaxbayes.engine.model import Labels, LogDensity, Model
 from jaxbayes.engine.modes import HOPELESS, are_at, around, scattered
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.progress import Progress
-from jaxbayes.engine.samplers import hmc
+from jaxbayes.engine.samplers import SAMPLERS, hmc
 from jaxbayes.engine.samplers.base import Draws, Problem, judged
 from jaxbayes.engine.target import ALWAYS_DENSE, Target
 from jaxbayes.engine.tracing import require_function
@@ -204,7 +204,7 @@ class _Fitter:
         problem = Problem(
             target, model.starts, model.report, self.chains, self.draws, rng, Progress(False)
         )
-        if (posterior := solve(model, problem, "nuts")).interrupted:
+        if (posterior := solve(model, problem, SAMPLERS["nuts"])).interrupted:
             raise KeyboardInterrupt
         return [posterior]
 

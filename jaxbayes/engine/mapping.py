@@ -28,6 +28,7 @@ class Terms(NamedTuple):
     name: str
     values: np.ndarray  # (draw, observation, ...)
     weights: np.ndarray | None = None  # how many times each counts
+    places: np.ndarray | None = None  # among all observations, if they do not come in order
 
 
 def for_each_draw(

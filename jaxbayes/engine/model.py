@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import repeat
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from jaxbayes.engine.arrays import (
     whole_numbers,
     with_fixed,
 )
+from jaxbayes.engine.effects import Effect, check_effects
 from jaxbayes.engine.lookups import first_stray, has_lookups
 from jaxbayes.engine.mapping import (
     OfDraw,
@@ -35,6 +36,10 @@ from jaxbayes.engine.tracing import require_function, trace
 from jaxbayes.engine.transforms import Array, Layout, Params, flat
 from jaxbayes.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Estimate: TypeAlias = Callable[[np.ndarray, float], "pd.DataFrame"]
 LogDensity: TypeAlias = Callable[..., Array]
 Derived: TypeAlias = Callable[[dict[str, np.ndarray]], Params]
 Labels: TypeAlias = Mapping[str, Mapping[str, Sequence[object]]]
@@ -59,6 +64,7 @@ class Model:
         data: arrays, in any nesting, that all rows share.
         bounds: by name, `(low, high)` with None for no limit, or one of "simplex", "ordered",
             "positive_ordered" and "cholesky_corr". The Jacobian is added for you.
+        effects: by name, a `jb.Effect`: a parameter with one value for each group of rows.
         simulate: `simulate(key, params, row)` returns a dict of one row's simulated outcomes, for
             `Posterior.predict`. Without `rows` it is `simulate(key, params)`.
         weights: how many times each row counts.
@@ -85,6 +91,7 @@ class Model:
     rows: RowSource | None = None
     data: Tree = None
     bounds: Params | None = None
+    effects: Mapping[str, Effect] | None = None
     simulate: Callable[..., Params] | None = None
     weights: Array = None
     precompute: Callable[..., Tree] | None = None
@@ -92,6 +99,7 @@ class Model:
     derived: Derived | None = None
     labels: Labels | None = None
     notes: tuple[str, ...] = ()  # what a front end found; each posterior repeats them
+    row_size: int = 1  # how many rows of the user's each of these holds
     unit: ClassVar[str] = "observations"  # what `log_likelihoods` has a term for
     layout: Layout = field(init=False)
     starts: np.ndarray = field(init=False)  # (start, position)
@@ -107,6 +115,8 @@ class Model:
         several = isinstance(self.init, list | tuple) and self.init
         inits: list[Tree] = [*self.init] if several else [self.init]
         layout = Layout.of(inits[0], self.bounds)
+        if self.effects is not None:
+            check_effects(self.effects, inits[0], self.rows is not None and not self.vectorised)
         object.__setattr__(self, "layout", layout)
         object.__setattr__(self, "starts", np.array([layout.pack(start) for start in inits]))
         object.__setattr__(self, "data", as_data(self.data))
@@ -220,6 +230,10 @@ class Model:
 
     def on_demand(self) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
         """Quantities too large to keep, each as a function of (chain, draw, position)."""
+        return {}
+
+    def estimates(self) -> dict[str, Estimate]:
+        """For each effect, a function from (draw, position) and a level to each group's estimate."""
         return {}
 
     def _new_inputs(self, rows: Table = None, data: Tree = None) -> tuple[Tree, Tree]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxbayes.checks import interval_level, listed, one_of, seed_number, whole_number
 from jaxbayes.engine.diagnostics import MEASURES, Diagnostics, diagnose, measure
+from jaxbayes.engine.estimates import LEVEL, Estimates
 from jaxbayes.engine.loo import Loo
 from jaxbayes.engine.storage import read_archive, write_archive
 from jaxbayes.engine.transforms import SEPARATOR
@@ -22,6 +23,7 @@ from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
 
@@ -53,6 +55,7 @@ class _Saved(Record):
     dims: dict[str, list[str]] = field(default_factory=dict)  # name -> its axes after the draw
     coords: dict[str, list[Any]] = field(default_factory=dict)  # axis -> its labels
     positions: np.ndarray | None = None  # (chain, draw, position): the sampler's own coordinates
+    estimates: dict[str, Estimates] = field(default_factory=dict)  # by effect, once worked out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +123,26 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
         run += f"low to high is a {100 * level:g}% interval."
         summary.heading = "\n".join([self.diagnostics.verdict, *self.notes, run])
         return summary
+
+    def effects(self, name: str, *, level: float = LEVEL) -> pd.DataFrame:
+        """Each group's value of an effect, with the uncertainty of the other parameters.
+
+        Returns:
+            A frame of `mean`, `sd`, `low` and `high`, indexed by the groups' labels.
+
+        Example:
+            >>> post.effects("u").nlargest(10, "low")
+        """
+        if not (known := {*self.estimates, *(self.model.estimates() if self.model else ())}):
+            raise InputError("The posterior holds no effects. Declare them with jb.Effect.")
+        name, level = one_of("name", name, sorted(known)), interval_level(level)
+        if level == LEVEL and name in self.estimates:
+            return self.estimates[name].frame()
+        model, positions = self._run("An interval at another level")
+        frame = model.estimates()[name](np.concatenate(positions), level)
+        if level == LEVEL:
+            self.estimates[name] = Estimates.of(frame)
+        return frame
 
     def plot(self, *names: str) -> Figure:
         """Densities and traces of `names`, or of all. Of many, the 8 with the highest R-hat."""
@@ -207,10 +230,13 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
             model, positions = self._run("to_datatree", draws)
             if draws or positions[..., 0].size * self._observation_count() <= _LARGEST_GROUP:
                 parts: dict[str, list[np.ndarray]] = {}
-                for name, values, _ in model.log_likelihoods(np.concatenate(positions)):
+                places = list[np.ndarray]()
+                for name, values, _, own in model.log_likelihoods(np.concatenate(positions)):
+                    places += [] if own is None else [own]
                     parts.setdefault(name, []).append(np.array(np.split(values, len(positions))))
+                order = np.hstack(places).argsort() if places else slice(None)
                 terms = groups["log_likelihood"] = {
-                    n: np.concatenate(p, 2) for n, p in parts.items()
+                    n: np.concatenate(p, 2)[:, :, order] for n, p in parts.items()
                 }
                 simulated, given = self.predict(draws=draws, seed=seed), model.observed()
                 observed = {name: given[name] for name in simulated if name in given}
@@ -237,7 +263,10 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
             arrays[name := str(len(arrays))] = array
             return name
 
+        for effect in self.model.estimates() if self.model else ():
+            self.effects(effect)
         saved = {each.name: getattr(self, each.name) for each in fields(_Saved)}
+        saved["estimates"] = {name: each.plain() for name, each in self.estimates.items()}
         saved["coords"] = {axis: [*map(_plain, labels)] for axis, labels in self.coords.items()}
         write_archive(path, FORMAT, _VERSION, msgspec.to_builtins(saved, enc_hook=member), arrays)
 

@@ -28,7 +28,7 @@ ALWAYS_DENSE = 128  # parameters
 _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
 _THREADED_WORK = 10_000_000
 _CALL_WORK, _MOST_AT_ONCE = 2**30, 4096  # for values on an accelerator, where each call is a wait
-_PILOT_ROWS = 16_384
+_PILOT_ROWS, _FEWEST_PILOT_PACKS = 16_384, 64
 WIDE = 32  # parameters, from which many gradients at once are worth a program of their own
 
 
@@ -73,6 +73,11 @@ class Target:
 
     @property
     def rows(self) -> int:
+        """Of the user's. Each that the density sees may be a pack of several."""
+        return self.packs * self.density.row_size
+
+    @property
+    def packs(self) -> int:
         return self.supply.rows.total if self.supply else 0
 
     @property
@@ -81,7 +86,7 @@ class Target:
 
     @cached_property
     def work(self) -> float:
-        return self.density.cost(self.rows).work
+        return self.density.cost(self.packs).work
 
     @property
     def cheap(self) -> bool:
@@ -211,13 +216,14 @@ class Target:
     @cached_property
     def pilot(self) -> "Target | None":
         """On a uniform sample weighted to stand for all rows, if a search there would save time."""
-        wanted = max(_PILOT_ROWS, 100 * self.size)
-        if self.supply is None or not (self.streamed or self.rows >= 4 * wanted):
+        wanted = max(_PILOT_ROWS, 100 * self.size) // self.density.row_size
+        wanted = max(wanted, _FEWEST_PILOT_PACKS)
+        if self.supply is None or not (self.streamed or self.packs >= 4 * wanted):
             return None
         sample = self.supply.rows.sample
         step = math.ceil(len(sample[WEIGHT]) / wanted)
         sample = {name: column[::step] for name, column in sample.items()}
-        weights = sample[WEIGHT] * self.rows / len(sample[WEIGHT])
+        weights = sample[WEIGHT] * self.packs / len(sample[WEIGHT])
         return self.on_sample(sample | {WEIGHT: weights}, "pilot")
 
     @property

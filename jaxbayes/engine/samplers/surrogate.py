@@ -28,7 +28,7 @@ from jaxbayes.engine.subsample import Subsample
 from jaxbayes.engine.target import WIDE, Quadratic, Target
 from jaxbayes.threads import core_count, each_on_cores
 
-FEWEST_ROWS = 20_000
+FEWEST_ROWS, _FEWEST_PACKS = 20_000, 64
 _FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**29
 _DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
 _DIFFERENCE = 0.05  # sds, for the Hessian
@@ -41,18 +41,18 @@ class Surrogate:
     samplers: Sequence[Sampler]  # which draw from the surrogate
 
     def prepare(self, problem: Problem) -> None:
-        if _suits(problem.target):
+        if suits_surrogate(problem.target):
             _roughness_program(problem.target, problem.target.placement.local[0])
 
     def run(self, problem: Problem) -> Draws | Declined:
         target = problem.target
-        if not (target.supply and _suits(target)):
+        if not (target.supply and suits_surrogate(target)):
             return Declined("There are too few rows, or too many parameters.")
         if len(guesses := [mode.whitening for mode in problem.search.rough_modes]) != 1:
             guesses = [region.whitening for region in problem.landscape.regions]
         if len(guesses) > 1:
             return _given_up("the posterior has rival modes")
-        most = min(target.rows // 4, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
+        most = min(target.packs // 4, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
         whitening, size = guesses[0], min(most, max(_USUALLY_PICKED, 800 * target.size))
         tolerance = _SHARE_OF_MONTE_CARLO / math.sqrt(problem.chains * problem.draws)
         found, misjudged = _given_up("the posterior is far from what a sample of rows says"), 0
@@ -75,7 +75,8 @@ class Surrogate:
                 problem.progress.stage("Checking the surrogate", None)
                 error = measured_error(target, surrogate, draws.positions, problem.rng)
                 if error < tolerance:
-                    return _accepted(draws, count, target.rows, error, tolerance)
+                    used = count * target.density.row_size
+                    return _accepted(draws, used, target.rows, error, tolerance)
                 found = _given_up(
                     f"its error, {error:.2g} posterior sds, was above {tolerance:.2g}"
                 )
@@ -194,14 +195,15 @@ class _Expansion:
     def counts(self, tolerance: float) -> Iterator[int]:
         """The fewest rows that should do, judged against all those picked; and then all of them."""
         most = self.picked.size - 1
-        few = max(_FEWEST_PICKED, most // 16)
+        fewest = max(_FEWEST_PACKS, _FEWEST_PICKED // self.target.density.row_size)
+        few = max(fewest, most // 16)
         whitening = self.whitening
         z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
         covariance = whitening.scale @ whitening.scale.T
         error = _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
         wanted = 3 * few * (error / tolerance) ** 2
         if wanted < 0.7 * most:
-            yield max(_FEWEST_PICKED, int(wanted))
+            yield max(fewest, int(wanted))
         yield most
 
     def searched(self, problem: Problem) -> Whitening | None:
@@ -305,8 +307,8 @@ def _roughness_program(target: Target, own: Placement) -> Future[Program]:
     return replace(target, placement=own).program(_Picker, roughness, *inputs)
 
 
-def _suits(target: Target) -> bool:
-    return target.rows >= FEWEST_ROWS and target.dense
+def suits_surrogate(target: Target) -> bool:
+    return target.rows >= FEWEST_ROWS and target.packs >= 8 * _FEWEST_PACKS and target.dense
 
 
 def _probes(whitening: Whitening) -> np.ndarray:

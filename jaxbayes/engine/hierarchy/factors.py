@@ -1,0 +1,270 @@
+"""A model's effects, gathered into factors: the ways in which its rows are grouped."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxbayes.checks import listed
+from jaxbayes.engine.arrays import (
+    Table,
+    Tree,
+    as_rows,
+    as_weights,
+    column_names,
+    first_not_finite,
+    named_leaves,
+)
+from jaxbayes.engine.density import Density
+from jaxbayes.engine.effects import Effect
+from jaxbayes.engine.model import Model
+from jaxbayes.engine.rows import Rows
+from jaxbayes.engine.transforms import Array, Params
+from jaxbayes.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """The effects that share one grouping. A group's values of them all make one vector."""
+
+    effects: dict[str, Effect]
+    labels: pd.Index
+    codes: np.ndarray  # each row's group
+    given: dict[str, np.ndarray]  # columns, with an entry for each group
+    parents: dict[str, np.ndarray]  # for each factor that this lies within, each group's group
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.effects))
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return tuple(self.effects[self.name].by)
+
+    @property
+    def axis(self) -> str:
+        return "_and_".join(self.by)
+
+    @property
+    def count(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=self.count)
+
+    @property
+    def width(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: np.empty(effect.shape).shape for name, effect in self.effects.items()}
+
+    def split(self, vectors: Array) -> dict[str, Array]:
+        """Each effect by name, from (..., entry)."""
+        found, start = {}, 0
+        for name, shape in self.shapes.items():
+            part = vectors[..., start : (start := start + math.prod(shape))]
+            found[name] = part.reshape(vectors.shape[:-1] + shape)
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """A model with effects, read: its rows as numbers, and its factors, the smallest first."""
+
+    model: Model
+    columns: dict[str, np.ndarray]
+    weights: np.ndarray
+    factors: dict[str, Factor]
+
+    @classmethod
+    def of(cls, model: Model) -> "Hierarchy":
+        effects = model.effects or {}
+        groupings = list(dict.fromkeys(tuple(effect.by) for effect in effects.values()))
+        columns, coded = read_groups(model.rows, groupings)
+        factors: dict[str, Factor] = {}
+        for by in sorted(groupings, key=lambda by: len(coded[by][1])):
+            (codes, labels), own = coded[by], {n: e for n, e in effects.items() if e.by == by}
+            given = {
+                name: for_each_group(name, columns, codes, len(labels))
+                for effect in own.values()
+                for name in effect.given
+            }
+            outer = {n: _if_constant(f.codes, codes, len(labels)) for n, f in factors.items()}
+            parents = {name: found for name, found in outer.items() if found is not None}
+            factors[next(iter(own))] = Factor(own, labels, codes, given, parents)
+        return cls(model, columns, as_weights(model.weights, len(codes)), factors)
+
+    @property
+    def largest(self) -> Factor:
+        return [*self.factors.values()][-1]
+
+    def factor_of(self, name: str) -> Factor:
+        return next(factor for factor in self.factors.values() if name in factor.effects)
+
+    def own(self, params: Params) -> Params:
+        return {name: value for name, value in params.items() if name not in self.factors}
+
+    def shared(self, params: Params, data: Tree) -> Params:
+        """What the density of a row gets as `params`, before the effects are added."""
+        if self.model.precompute is None:
+            return params
+        if not isinstance(found := self.model.precompute(params, *if_any(data)), Mapping):
+            raise InputError("precompute must return a dict, which the effects are added to.")
+        return found
+
+    def log_likelihood(self, shared: Params, vectors: Params, row: Params, data: Tree) -> Array:
+        """Of one row, given its own group's vector for each factor."""
+        assert self.model.log_likelihood is not None
+        found = self.model.log_likelihood({**shared, **self.named(vectors)}, row, *if_any(data))
+        return jnp.asarray(found, float).reshape(())
+
+    def log_prior(
+        self, factor: Factor, params: Params, vectors: Params, given: Params, data: Tree
+    ) -> Array:
+        """Of one group. `vectors` has its own, and that of each group that it lies within."""
+        params, total = {**params, **given, **self.named(vectors)}, jnp.zeros(())
+        for name, effect in factor.effects.items():
+            try:
+                terms = effect.log_prior(params, params[name], *if_any(data))
+            except KeyError as error:
+                if error.args[0] not in {*(self.model.effects or ()), *self.columns}:
+                    raise
+                raise InputError(
+                    f"The log_prior of {name!r} reads {error.args[0]!r}. It can read an effect "
+                    "whose groups contain its own, and the columns that its given= names."
+                ) from None
+            if not isinstance(terms, jax.Array | np.ndarray | float):
+                raise InputError(f"The log_prior of {name!r} must return a log density.")
+            total = total + jnp.sum(terms)
+        return total
+
+    def blame(self) -> str | None:
+        found = first_not_finite(named_leaves(self.used, "rows"))
+        return f"{found}. Drop or fill such rows." if found else self.model.blame()
+
+    def named(self, vectors: Params) -> dict[str, Array]:
+        parts = (self.factors[name].split(vector) for name, vector in vectors.items())
+        return {name: value for part in parts for name, value in part.items()}
+
+    @cached_property
+    def used(self) -> dict[str, np.ndarray]:
+        """The columns that the density of a row reads, once it has passed the usual checks."""
+        model, effects = (
+            self.model,
+            self.named({name: np.zeros(factor.width) for name, factor in self.factors.items()}),
+        )
+
+        def shared(params: Params, data: Tree = None) -> Params:
+            own = {name: value for name, value in params.items() if name not in effects}
+            return {**self.shared(own, data), **{name: params[name] for name in effects}}
+
+        plain = Model(
+            model.layout.unpack(model.starts[0])[0] | effects,
+            log_likelihood=model.log_likelihood,
+            rows=self.columns,
+            data=model.data,
+            precompute=shared,
+        )
+        with jax.enable_x64(True):
+            density = Density.of(plain, rows := Rows(self.columns, self.weights, math.inf))
+            density.refuse_stray_indices(plain.starts[0], plain.data, rows)
+        assert density.of_row is not None and density.precompute is not None
+        jaxpr = getattr(density.of_row.jaxpr, "jaxpr", density.of_row.jaxpr)
+        read = {id(atom) for each in jaxpr.eqns for atom in each.invars} | {*map(id, jaxpr.outvars)}
+        inputs = jaxpr.invars[len(jax.tree.leaves(density.precompute.outputs)) :]
+        names = [n for n, var in zip(sorted(self.columns), inputs, strict=False) if id(var) in read]
+        return {name: self.columns[name] for name in names}
+
+    def whole_row(self, used: Params) -> Params:
+        """A column that is looked at, but never computed with, can hold any row's value."""
+        return {name: column[0] for name, column in self.columns.items()} | dict(used)
+
+
+def read_groups(
+    rows: Table, groupings: Sequence[tuple[str, ...]]
+) -> tuple[dict[str, np.ndarray], dict[tuple[str, ...], tuple[np.ndarray, pd.Index]]]:
+    """The numeric columns; and for each grouping, every row's group and the groups' labels."""
+    names = list(dict.fromkeys(name for by in groupings for name in by))
+    tables = [*_split(rows() if callable(rows) else [rows], names)]
+    if not tables:
+        raise InputError("rows gave no rows. It must return a fresh iterator on each call.")
+    columns, labels = tables[0]
+    if len(tables) > 1:  # a group's rows may lie in any chunks, so all are held
+        columns = {name: np.concatenate([part[name] for part, _ in tables]) for name in columns}
+        labels = pd.concat([part for _, part in tables], ignore_index=True)
+    return columns, {by: _coded(labels[list(by)]) for by in groupings}
+
+
+def if_any(data: Tree) -> tuple[Tree, ...]:
+    return () if data is None else (data,)
+
+
+def _split(
+    tables: Iterator[Table] | list[Table], names: list[str]
+) -> Iterator[tuple[dict[str, np.ndarray], pd.DataFrame]]:
+    for table in tables:
+        present = column_names(table)
+        if missing := [name for name in names if name not in present]:
+            raise InputError(
+                f"An effect is by {missing[0]!r}, but rows has only the columns {listed(present)}."
+            )
+        labels = {name: _as_labels(name, table[name]) for name in names}
+        text = [name for name in names if labels[name].dtype.kind not in "biuf"]
+        blanks = {name: np.broadcast_to(0, len(labels[name])) for name in text}
+        if not any(map(len, labels.values())) and not isinstance(tables, list):
+            continue
+        columns = as_rows({name: blanks.get(name, table[name]) for name in present})
+        # A reader may fill the same buffer again.
+        copy = not isinstance(tables, list)
+        kept = {n: c.copy() if copy else c for n, c in columns.items() if n not in text}
+        yield kept, pd.DataFrame(labels, copy=copy)
+
+
+def _as_labels(name: str, column: object) -> pd.Series:
+    if not isinstance(column, pd.Series | pd.Categorical | list):
+        column = np.asarray(column)
+    try:
+        return pd.Series(column, copy=False).reset_index(drop=True)
+    except ValueError:
+        raise InputError(f"rows[{name!r}] must hold one label for each row.") from None
+
+
+def _coded(labels: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
+    for name in labels:
+        if (missing := labels[name].isna().to_numpy()).any():
+            raise InputError(
+                f"rows[{name!r}] has no label at index {missing.argmax()}. Drop such rows, or give "
+                "them a label of their own."
+            )
+    several = labels.shape[1] > 1
+    index = pd.MultiIndex.from_frame(labels) if several else pd.Index(labels.iloc[:, 0])
+    codes, found = index.factorize(sort=True)
+    return codes, found.set_names(list(labels) if several else labels.columns[0])
+
+
+def _if_constant(values: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray | None:
+    """Each group's value, unless they differ within one."""
+    found = np.zeros((count, *values.shape[1:]), values.dtype)
+    found[codes] = values
+    return found if np.array_equal(found[codes], values, equal_nan=True) else None
+
+
+def for_each_group(
+    name: str, columns: dict[str, np.ndarray], codes: np.ndarray, count: int
+) -> np.ndarray:
+    if name not in columns:
+        raise InputError(f"given names {name!r}, but the numeric columns are {listed(columns)}.")
+    if (found := _if_constant(columns[name], codes, count)) is None:
+        raise InputError(
+            f"rows[{name!r}] differs within a group, so an effect's prior cannot be given it. "
+            "Use it in the density of a row instead."
+        )
+    return found

@@ -1,0 +1,244 @@
+"""A model with effects as an ordinary `Model`, in either of two forms.
+
+In the integrated form a row is a pack of the largest factor's groups, and its density is the
+product of their integrals. In the whole form every effect is a parameter.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbayes.engine.arrays import Tree
+from jaxbayes.engine.hierarchy.factors import Factor, Hierarchy, if_any
+from jaxbayes.engine.hierarchy.packing import Packing
+from jaxbayes.engine.hierarchy.quadrature import (
+    Integrand,
+    Peak,
+    Rule,
+    derivatives,
+    log_integrals,
+    newton_step,
+)
+from jaxbayes.engine.model import Model
+from jaxbayes.engine.transforms import Array, Layout, Params
+
+_FIRST_POINTS = {1: 7, 2: 5, 3: 3, 4: 3}  # by the width of a group's vector
+WIDEST_INTEGRATED = max(_FIRST_POINTS)
+_IN_BOUNDS = "promise_in_bounds"
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """The model's data are a dict: the user's own, and what the fit tunes without compiling again.
+
+    Sampled effects are parameters, as (group, entry). Each moves in units of its own spread given
+    the other parameters, as judged from its prior and a normal that stands for its rows. That is
+    centred for a group with many rows and non-centred for one with few.
+    """
+
+    hierarchy: Hierarchy
+    packing: Packing | None = None
+
+    @classmethod
+    def integrated(cls, hierarchy: Hierarchy) -> "Form":
+        return cls(hierarchy, Packing.of(hierarchy.largest.codes, hierarchy.largest.sizes))
+
+    @cached_property
+    def sampled(self) -> dict[str, np.ndarray]:
+        """By factor, the groups whose effects are parameters."""
+        groups = {name: np.arange(f.count) for name, f in self.hierarchy.factors.items()}
+        if self.packing:
+            groups[self.hierarchy.largest.name] = self.packing.left_out
+        return {name: found for name, found in groups.items() if len(found)}
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Of each of the largest factor's groups, among those sampled; or -1."""
+        factor = self.hierarchy.largest
+        places, sampled = np.full(factor.count, -1), self.sampled.get(factor.name, np.arange(0))
+        places[sampled] = np.arange(len(sampled))
+        return places
+
+    @cached_property
+    def init(self) -> list[Params]:
+        model, factors = self.hierarchy.model, self.hierarchy.factors
+        zeros = {n: np.zeros((len(groups), factors[n].width)) for n, groups in self.sampled.items()}
+        return [model.layout.unpack(start)[0] | zeros for start in model.starts]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.init[0], self.hierarchy.model.bounds)
+
+    @property
+    def first_rule(self) -> Rule:
+        return Rule(width := self.hierarchy.largest.width, _FIRST_POINTS[width])
+
+    @cached_property
+    def data(self) -> Tree:
+        """Before any tuning."""
+        data = {"own": self.hierarchy.model.data, "whitened": np.ones(1), "sampled": {}}
+        for name, groups in self.sampled.items():
+            factor = self.hierarchy.factors[name]
+            zeros = np.zeros((factor.width, len(groups)))
+            data["sampled"][name] = {
+                "centre": zeros,
+                "slope": zeros,
+                "precision": zeros + factor.sizes[groups] / 4,
+                "given": {column: _last(values[groups]) for column, values in factor.given.items()},
+                "parents": {outer: codes[groups] for outer, codes in factor.parents.items()},
+            }
+        if not self.packing:
+            return data
+        packs, slots = self.packing.groups.shape
+        starts = np.zeros((self.hierarchy.largest.width, slots, 2 ** packs.bit_length()))
+        return data | {
+            "rule": self.first_rule.arrays(),
+            "slots": self.packing.slots,
+            "starts": starts,
+        }
+
+    def model(self) -> Model:
+        hierarchy = self.hierarchy
+        if self.packing:
+            rows, weights, of_row = self.packs, None, self._of_packs
+        else:
+            rows, weights, of_row = self._rows(slice(None), "row"), hierarchy.weights, self._of_row
+        return Model(
+            self.init,
+            log_likelihood=of_row,
+            log_prior=self._log_prior,
+            precompute=self._for_rows,
+            rows=rows,
+            weights=weights,
+            vectorised=bool(self.packing),
+            data=self.data,
+            bounds=hierarchy.model.bounds,
+            row_size=max(2, len(self.packing.slots)) if self.packing else 1,
+        )
+
+    @cached_property
+    def packs(self) -> dict[str, np.ndarray]:
+        """Columns of shape (pack, ..., place or slot)."""
+        packing, factor, weights = self.packing, self.hierarchy.largest, self.hierarchy.weights
+        assert packing is not None
+        columns = self._rows(packing.rows, "row", but=factor.name)
+        columns["row weight"] = weights[packing.rows] * packing.real
+        columns |= {f"given {name}": v[packing.groups] for name, v in factor.given.items()}
+        columns |= {f"parent {name}": v[packing.groups] for name, v in factor.parents.items()}
+        columns["filled"] = packing.filled
+        if len(packing.left_out):
+            rows, real = packing.spread(np.flatnonzero(self.places[factor.codes] >= 0))
+            columns |= self._rows(rows, "loose") | {"loose weight": weights[rows] * real}
+            columns[f"loose group {factor.name}"] = self.places[factor.codes[rows]]
+        columns = {name: np.moveaxis(values, 1, -1) for name, values in columns.items()}
+        return columns | {"pack": np.arange(len(packing.groups))}
+
+    def values(self, params: Params, data: Tree) -> tuple[dict[str, jax.Array], jax.Array]:
+        """The sampled effects as (entry, group), and their log prior with the Jacobian.
+
+        Unless the data say `whitened`, the parameters are the effects themselves, with no prior.
+        """
+        own, found, total = self.hierarchy.own(params), dict[str, jax.Array](), jnp.zeros(())
+        for name, tuned in data["sampled"].items():
+            outer = {n: _look_up(found[n], codes) for n, codes in tuned["parents"].items()}
+            factor, z = self.hierarchy.factors[name], params[name].T
+            prior = partial(self.priors, factor, own, outer, tuned["given"], data)
+            slope, curvature = derivatives(prior, tuned["centre"])
+            curvature = curvature + np.eye(factor.width)[..., None] * tuned["precision"]
+            normal = newton_step(slope + tuned["slope"], curvature, tuned["precision"])
+            found[name] = jnp.where(data["whitened"][0], tuned["centre"] + normal.at(z), z)
+            total += (prior(found[name]) + Peak(0 * z, normal.scale).log_volume).sum()
+        return found, jnp.where(data["whitened"][0], total, 0.0)
+
+    def given(self, params: Params, data: Tree, sampled: Params | None = None) -> Tree:
+        """What the rows need. Unless `sampled` has them, `params` holds the effects themselves."""
+        own = self.hierarchy.own(params)
+        sampled = sampled or {name: params[name].T for name in self.sampled}
+        return {"own": own, "shared": self.hierarchy.shared(own, data["own"]), "sampled": sampled}
+
+    def integrand(self, given: Tree, packs: Params, data: Tree) -> Integrand:
+        """For packs along the last axis, from vectors as (entry, slot, pack)."""
+        factor, parents = self.hierarchy.largest, _part(packs, "parent").items()
+        outer = {name: _look_up(given["sampled"][name], codes) for name, codes in parents}
+        prior = partial(self.priors, factor, given["own"], outer, _part(packs, "given"), data)
+
+        def integrand(vectors: jax.Array) -> jax.Array:
+            terms = packs["row weight"] * self.row_terms(given, packs, data, vectors)
+            return prior(vectors) + jax.ops.segment_sum(
+                terms, data["slots"], vectors.shape[1], indices_are_sorted=True, mode=_IN_BOUNDS
+            )
+
+        return integrand
+
+    def row_terms(self, given: Tree, packs: Params, data: Tree, vectors: jax.Array) -> jax.Array:
+        """Each row's log density, as (place, pack)."""
+        own = {self.hierarchy.largest.name: vectors.at[:, data["slots"]].get(mode=_IN_BOUNDS)}
+        return self._terms(given, packs, "row", data, own)
+
+    def _of_packs(self, given: Tree, packs: Params, data: Tree) -> jax.Array:
+        starts = _look_up(data["starts"], packs["pack"])
+        found = log_integrals(self.integrand(given, packs, data), starts, data["rule"])
+        total = (found * packs["filled"]).sum(axis=0)
+        if "loose weight" in packs:
+            total += (packs["loose weight"] * self._terms(given, packs, "loose", data, {})).sum(0)
+        return total
+
+    def _terms(self, given: Tree, packs: Params, kind: str, data: Tree, own: Params) -> jax.Array:
+        groups = _part(packs, f"{kind} group").items()
+        vectors = {name: _look_up(given["sampled"][name], codes) for name, codes in groups}
+
+        def of_row(vectors: Params, row: Params) -> jax.Array:
+            row = self.hierarchy.whole_row(row)
+            return self.hierarchy.log_likelihood(given["shared"], vectors, row, data["own"])
+
+        shape, columns = packs[f"{kind} weight"].shape, _part(packs, f"{kind} column")
+        return _side_by_side(of_row, shape, vectors | dict(own), columns)
+
+    def _of_row(self, given: Tree, row: Params, data: Tree) -> jax.Array:
+        groups = _part(row, "row group").items()
+        vectors = {name: _look_up(given["sampled"][name], code) for name, code in groups}
+        row = self.hierarchy.whole_row(_part(row, "row column"))
+        return self.hierarchy.log_likelihood(given["shared"], vectors, row, data["own"])
+
+    def priors(
+        self, factor: Factor, own: Params, outer: Params, given: Params, data: Tree, vectors: Array
+    ) -> jax.Array:
+        prior = partial(self.hierarchy.log_prior, factor, own, data=data["own"])
+        return _side_by_side(prior, vectors.shape[1:], {**outer, factor.name: vectors}, given)
+
+    def _for_rows(self, params: Params, data: Tree) -> Tree:
+        return self.given(params, data, self.values(params, data)[0])
+
+    def _log_prior(self, params: Params, data: Tree) -> jax.Array:
+        prior, own = self.hierarchy.model.log_prior, self.hierarchy.own(params)
+        return self.values(params, data)[1] + (prior(own, *if_any(data["own"])) if prior else 0.0)
+
+    def _rows(self, rows: np.ndarray | slice, kind: str, but: str = "") -> dict[str, np.ndarray]:
+        factors = self.hierarchy.factors.items()
+        columns = {f"{kind} column {name}": v for name, v in self.hierarchy.used.items()}
+        columns |= {f"{kind} group {name}": f.codes for name, f in factors if name != but}
+        if isinstance(rows, slice):
+            return columns
+        return {name: column.take(rows, axis=0) for name, column in columns.items()}
+
+
+def _side_by_side(function: Tree, shape: tuple[int, ...], *arguments: Tree) -> jax.Array:
+    """`function` for each item of arrays whose last axes have this shape."""
+    flat = jax.tree.map(lambda a: a.reshape(*a.shape[: a.ndim - len(shape)], -1), arguments)
+    return jax.vmap(function, -1)(*flat).reshape(shape)
+
+
+def _look_up(table: jax.Array, codes: jax.Array) -> jax.Array:
+    return jnp.take(table, codes, axis=-1, mode="clip")
+
+
+def _part(columns: Params, prefix: str) -> dict[str, Array]:
+    start = f"{prefix} "
+    return {name.removeprefix(start): v for name, v in columns.items() if name.startswith(start)}
+
+
+def _last(values: np.ndarray) -> np.ndarray:
+    return np.moveaxis(values, 0, -1)

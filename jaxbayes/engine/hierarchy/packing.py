@@ -1,0 +1,75 @@
+"""Uneven groups laid out in packs of one shape, so that a pack can stand for a row.
+
+Groups are dealt out by size: slot 0 of every pack gets one of the largest, slot 1 one of the
+next largest, and so on. Each slot is as long as its largest group, so little is padding, and all
+packs add up their rows by the same pattern. The few groups that would spoil this are left out.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_MOST_LEFT_OUT = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
+_LANES = 8  # packs that are worked on side by side, at the least
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    groups: np.ndarray  # (pack, slot); an empty slot repeats a group
+    filled: np.ndarray  # (pack, slot)
+    slots: np.ndarray  # of each place in a pack
+    rows: np.ndarray  # (pack, place); padding repeats a row of the same group
+    real: np.ndarray  # (pack, place)
+    left_out: np.ndarray  # groups
+
+    @classmethod
+    def of(cls, codes: np.ndarray, sizes: np.ndarray) -> "Packing":
+        by_size = np.argsort(-sizes, kind="stable")
+        left_out, slot_count = _plan(sizes[by_size])
+        packed = by_size[left_out:]
+        packs = math.ceil(len(packed) / slot_count)
+        ranks = np.arange(packs * math.ceil(len(packed) / packs)).reshape(-1, packs).T
+        # Reversing every second slot evens out the packs.
+        ranks[:, 1::2] = ranks[::-1, 1::2]
+        groups, filled = packed[np.minimum(ranks, len(packed) - 1)], ranks < len(packed)
+        lengths = sizes[groups].max(axis=0)
+        slots = np.repeat(np.arange(len(lengths)), lengths)
+        within = np.arange(len(slots)) - (lengths.cumsum() - lengths)[slots]
+        real = within < (sizes[groups] * filled)[:, slots]
+        first = (sizes.cumsum() - sizes)[groups][:, slots]
+        return cls(
+            groups, filled, slots, _by_group(codes)[first + within * real], real, by_size[:left_out]
+        )
+
+    def spread(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Other rows, dealt out over the packs as (pack, place); and which of those are real."""
+        packs = len(self.groups)
+        places = np.arange(packs * math.ceil(len(rows) / packs)).reshape(-1, packs).T
+        return rows[np.minimum(places, len(rows) - 1)], places < len(rows)
+
+
+def _by_group(codes: np.ndarray) -> np.ndarray:
+    """The rows in order of their groups. Sorting one key is far quicker than a stable argsort."""
+    keys = codes.astype(np.int64) * len(codes) + np.arange(len(codes))
+    keys.sort()
+    return keys % len(codes)
+
+
+def _plan(sizes: np.ndarray) -> tuple[int, int]:
+    """From falling sizes: how many groups to leave out, and the slots in a pack."""
+    rows = sizes.sum()
+
+    def cost(plan: tuple[int, int]) -> float:
+        """Roughly, the rows that a whole fit evaluates."""
+        left_out, slot_count = plan
+        packs = math.ceil((len(sizes) - left_out) / slot_count)
+        length = sizes[left_out::packs].sum()
+        surrogate_share = min(1.0, max(64 / packs, 16_000 / rows))
+        passes = (100 + 12 * left_out + 4000 * surrogate_share) * (1 + left_out / 25)
+        padded = length * _LANES * math.ceil(packs / _LANES)
+        return float(passes * (padded + 2000) * (1 + length / 500) ** 0.2)
+
+    slot_counts = np.unique(np.geomspace(1, len(sizes), 60).round().astype(int)).tolist()
+    left_outs = [count for count in _MOST_LEFT_OUT if 2 * count < len(sizes)]
+    return min(((left_out, count) for left_out in left_outs for count in slot_counts), key=cost)
