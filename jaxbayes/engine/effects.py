@@ -48,9 +48,7 @@ class Effect:
 
 def check_effects(effects: object, parameters: Params, by_row: bool) -> None:
     if effects and not by_row:
-        raise InputError(
-            "effects need rows=, and a log_likelihood of one row that is not vectorised."
-        )
+        raise InputError("effects need rows= and the log_likelihood of one row, not vectorised.")
     if not (isinstance(effects, Mapping) and all(isinstance(e, Effect) for e in effects.values())):
         raise InputError("effects must be a dict, like {'u': jb.Effect(by='user', log_prior=...)}.")
     for name in effects:

@@ -233,7 +233,7 @@ class Model:
         return {}
 
     def estimates(self) -> dict[str, Estimate]:
-        """For each effect, a function from (draw, position) and a level to each group's estimate."""
+        """For each effect, a function from (draw, position) and a level to its estimates."""
         return {}
 
     def _new_inputs(self, rows: Table = None, data: Tree = None) -> tuple[Tree, Tree]:

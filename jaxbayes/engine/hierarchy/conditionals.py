@@ -5,8 +5,9 @@ packs at a time, so that no array has an entry for every draw and every group.
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -97,14 +98,15 @@ def fine_enough(width: int, tabulated: Callable[[Rule], Tabulated]) -> Rule:
 class Conditionals:
     form: Form
     positions: np.ndarray  # (draw, position), which hold the sampled effects themselves
+    _programs: dict[object, Program] = field(default_factory=dict)
+    _tracing: threading.Lock = field(default_factory=threading.Lock)
 
     def peaks(self, like: np.ndarray) -> np.ndarray:
         """Under the first draw, as (entry, slot, pack)."""
-        rule, peaks = self.form.first_rule.arrays() | {"count": np.zeros(1, int)}, 0 * like
+        peaks = np.zeros_like(like)
 
         def fill(packs: np.ndarray) -> None:
-            found = self._run(_tabulate, rule, self.positions[:1], self._chunk(packs))
-            peaks[..., packs] = np.nan_to_num(found["centre"][0], posinf=0, neginf=0)
+            peaks[..., packs] = self._chunk(packs).start[..., : len(packs)]
 
         list(each_on_cores(fill, self._chunks()))
         return peaks
@@ -180,7 +182,7 @@ class Conditionals:
         packing, rule = self._packing, self._rule.arrays()
 
         def of_chunk(packs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            chunk, real = self._started(packs), packing.real[packs].T
+            chunk, real = self._chunk(packs), packing.real[packs].T
             batches = (
                 self._run(_left_out, rule, self.positions[k], chunk) for k in self._batches()
             )
@@ -219,38 +221,34 @@ class Conditionals:
         return [slice(k, k + _DRAWS_AT_ONCE) for k in range(0, count, _DRAWS_AT_ONCE)]
 
     def _chunk(self, packs: np.ndarray) -> "_Chunk":
+        """With the peaks under one draw, from which those under the others take a step or two."""
         padded = np.resize(packs, self._lanes)
         columns = {name: np.moveaxis(v[padded], 0, -1) for name, v in self.form.packs.items()}
-        start = np.zeros((self.form.first_rule.width, *columns["filled"].shape))
+        zeros = np.zeros((self.form.first_rule.width, *columns["filled"].shape))
         with jax.enable_x64(True):
-            return _Chunk(len(packs), place("auto", large=False).put(columns), start)
+            chunk = _Chunk(self._lanes, place("auto", large=False).put(columns), zeros)
+        centre = self._run(_tabulate, self._no_nodes, self.positions[:1], chunk)["centre"][0]
+        return _Chunk(len(packs), chunk.columns, np.nan_to_num(centre, posinf=0, neginf=0))
 
-    def _started(self, packs: np.ndarray) -> "_Chunk":
-        """With the peaks under one draw, from which those under the others take a step or two."""
-        rule, chunk = (
-            self.form.first_rule.arrays() | {"count": np.zeros(1, int)},
-            self._chunk(packs),
-        )
-        centre = self._run(_tabulate, rule, self.positions[:1], chunk._replace(filled=self._lanes))
-        return chunk._replace(start=centre["centre"][0])
+    @cached_property
+    def _no_nodes(self) -> Tree:
+        return self.form.first_rule.arrays() | {"count": np.zeros(1, int)}
 
     def _tables(
         self, rule: Rule, positions: np.ndarray, packs: np.ndarray
     ) -> Iterator[tuple[slice, Tabulated]]:
-        chunk, arrays = self._started(packs), rule.arrays()
+        chunk, arrays = self._chunk(packs), rule.arrays()
         for draws in self._batches(len(positions)):
             yield draws, Tabulated.of(rule, self._run(_tabulate, arrays, positions[draws], chunk))
 
     def _run(self, function: Program, rule: Tree, positions: np.ndarray, chunk: "_Chunk") -> Params:
         padded = np.resize(positions, (_DRAWS_AT_ONCE, positions.shape[1]))
         inputs = padded, np.int32(len(positions)), chunk.columns, chunk.start, rule, self._data
-        if (key := (function, len(rule["nodes"]))) not in self._programs:
-            with jax.enable_x64(True):
+        with self._tracing, jax.enable_x64(True):
+            if (key := (function, len(rule["nodes"]))) not in self._programs:
                 traced = trace(partial(self._for_each_draw, function), *inputs)
-            on_demand = place("auto", large=False).on_demand
-            self._programs[key] = compiled(
-                (Conditionals, traced), lambda: on_demand(traced.__call__)
-            )
+                build = partial(place("auto", large=False).on_demand, traced.__call__)
+                self._programs[key] = compiled((Conditionals, traced), build)
         found = self._programs[key](*inputs)
         return {name: v[: len(positions), ..., : chunk.filled] for name, v in found.items()}
 
@@ -259,6 +257,7 @@ class Conditionals:
     ) -> Params:
         data = with_fixed(others[-1], whole_numbers(self.form.data))
 
+        @jax.jit  # so that it is traced once
         def of_draw(index: jax.Array) -> Params:
             given = self.form.given(self.form.layout.unpack(positions[index])[0], data)
             return function(self.form, given, *others[:-1], data)
@@ -266,13 +265,9 @@ class Conditionals:
         def fill(index: jax.Array, tables: Params) -> Params:
             return {name: tables[name].at[index].set(v) for name, v in of_draw(index).items()}
 
-        shapes = jax.eval_shape(of_draw, count).items()
+        shapes = of_draw.eval_shape(count).items()
         blank = {name: jnp.zeros((len(positions), *each.shape)) for name, each in shapes}
         return jax.lax.fori_loop(np.int32(0), count, fill, blank)
-
-    @cached_property
-    def _programs(self) -> dict[object, Program]:
-        return {}
 
     @cached_property
     def _data(self) -> Tree:

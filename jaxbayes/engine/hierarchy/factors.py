@@ -176,7 +176,8 @@ class Hierarchy:
         with jax.enable_x64(True):
             density = Density.of(plain, rows := Rows(self.columns, self.weights, math.inf))
             density.refuse_stray_indices(plain.starts[0], plain.data, rows)
-        assert density.of_row is not None and density.precompute is not None
+        assert density.of_row is not None
+        assert density.precompute is not None
         jaxpr = getattr(density.of_row.jaxpr, "jaxpr", density.of_row.jaxpr)
         read = {id(atom) for each in jaxpr.eqns for atom in each.invars} | {*map(id, jaxpr.outvars)}
         inputs = jaxpr.invars[len(jax.tree.leaves(density.precompute.outputs)) :]

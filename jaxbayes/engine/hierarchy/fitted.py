@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -28,6 +29,7 @@ class Fitted(Model):
     """A position holds the model's own parameters, and then the effects that were sampled."""
 
     form: Form
+    unit: ClassVar[str] = "rows"
 
     @classmethod
     def of(cls, form: Form, notes: tuple[str, ...] = ()) -> "Fitted":
@@ -117,16 +119,7 @@ class Fitted(Model):
             columns, coded = read_groups(rows, list(coded))
         codes, vectors = {n: coded[f.by][0] for n, f in factors.items()}, dict[str, np.ndarray]()
         for name, factor in factors.items():
-            known = factor.labels.get_indexer(coded[factor.by][1])
-            if (
-                len(known) > 1
-                and (known < 0).all()
-                and _kind(factor.labels) != _kind(coded[factor.by][1])
-            ):
-                raise InputError(
-                    f"The labels in {factor.axis!r} are like {coded[factor.by][1][0]!r}, and the "
-                    f"fitted ones like {factor.labels[0]!r}. Give them the same type."
-                )
+            known = _places(coded[factor.by][1], factor)
             seen = self.vectors(factor, positions, known[known >= 0], seed)
             vectors[name] = np.empty((len(positions), len(known), factor.width))
             vectors[name][:, known >= 0] = seen
@@ -266,5 +259,14 @@ def _stream(seed: int, factor: Factor) -> np.random.Generator:
     return np.random.default_rng([seed, 0, *factor.name.encode()])
 
 
-def _kind(labels: pd.Index) -> bool:
-    return bool(pd.api.types.is_numeric_dtype(np.asarray(labels)))
+def _places(labels: pd.Index, factor: Factor) -> np.ndarray:
+    """Among the fitted groups, or -1. The text "7" would silently miss the number 7."""
+    if (
+        len({pd.api.types.is_numeric_dtype(np.asarray(each)) for each in (labels, factor.labels)})
+        > 1
+    ):
+        raise InputError(
+            f"The labels in {factor.axis!r} are like {labels[:1].tolist()[0]!r}, and the fitted "
+            f"ones like {factor.labels[:1].tolist()[0]!r}. Give them the same type."
+        )
+    return factor.labels.get_indexer(labels)

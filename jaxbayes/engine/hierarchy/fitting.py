@@ -125,13 +125,16 @@ class _Tuner:
             self._climb()
         if not self.form.packing:
             return
+        fewest = Rule(self.form.first_rule.width, 2, normal=True)
         for _ in range(3):
             self.near = settle(self._target(rough=True), self.near).whitening
             conditionals = Conditionals(self.form, self._to_plain(self.near.centre[None]))
             self.data = self.data | {"starts": conditionals.peaks(self.data["starts"])}
-            before, self.rule = self.rule, self._fewest_nodes()
-            if before is None or self.rule.points <= before.points + 2:
-                return
+            before, self.rule = self.rule, self._fewest_nodes(fewest, rough=True)
+            if before is None or self.rule.points <= 2 * before.points:
+                break
+        if self.problem.target.pilot:
+            self.rule = self._fewest_nodes(self.rule, rough=False)
 
     def posed(self, fitted: Fitted) -> Problem:
         starts = np.vstack([self.near.centre, self.problem.starts[1:]])
@@ -165,8 +168,8 @@ class _Tuner:
         raise self._inexact(self.rule, error)
 
     def note(self, error: float) -> str:
-        assert self.rule is not None and self.form.packing is not None
-        factor, left_out = self.form.hierarchy.largest, len(self.form.packing.left_out)
+        assert self.rule is not None
+        factor, left_out = self.form.hierarchy.largest, int((self.form.places >= 0).sum())
         return (
             f"{listed(factor.effects)} was integrated out for {factor.count - left_out:,} groups, "
             f"with {self.rule.count} nodes each"
@@ -210,30 +213,28 @@ class _Tuner:
     def _parts(self) -> list[Tree]:
         return [self.data["sampled"][name] for name in self.form.sampled]
 
-    def _fewest_nodes(self) -> Rule:
-        """By how the values and the gradient near the mode change with more."""
-        z = np.random.default_rng(0).standard_normal((3, self.near.size))
-        points = self.near.position(np.vstack([0 * z[:1], z, -z]).clip(-2, 2))
-        tall = suits_surrogate(self.problem.target)
-        aim, width = (
-            self.tolerance * (_AIM_FOR_SURROGATE if tall else _AIM),
-            self.form.first_rule.width,
-        )
+    def _fewest_nodes(self, rule: Rule, *, rough: bool) -> Rule:
+        """From `rule` on, by how the density near the mode changes with more."""
+        target, tall = self.problem.target, suits_surrogate(self.problem.target)
+        aim = self.tolerance * (_AIM_FOR_SURROGATE if tall else _AIM)
+        z = np.random.default_rng(0).standard_normal((3, self.near.size)).clip(-2, 2)
+        z = np.vstack([0 * z[:1], z, -z])
+        if target.pilot and rough:  # a sample's weights magnify errors of either sign
+            aim *= math.sqrt(target.rows / target.pilot.rows)
+        elif target.pilot:
+            z = z[:1]
 
         def measured(rule: Rule) -> np.ndarray:
-            values, gradients = self._target(rule, rough=True)(points)
+            values, gradients = self._target(rule, rough=rough)(self.near.position(z))
             # Only the surrogate takes a gradient on trust. Other samplers correct for its error.
             return np.hstack([values - values.mean(), tall * self.near.pull_back(gradients)[0]])
 
-        rule = Rule(width, 2, normal=True)
-        found, error = measured(rule), math.inf
+        found, error, last = measured(rule), math.inf, rule
         while finer := rule.finer():
             better = measured(finer)
-            changes = np.split(better - found, [len(points)])
+            changes = np.split(better - found, [len(z)])
             error = max(changes[0].std(), float(np.linalg.norm(changes[1])))
-            if error < (_ROUNDING if rule.normal else aim):
-                return rule
-            if not finer.finer() and error < self.tolerance:
+            if error < (_ROUNDING if rule.normal else aim if finer.finer() else 10 * aim):
                 return rule
             last, rule, found = rule, finer, better
         raise self._inexact(last, error)

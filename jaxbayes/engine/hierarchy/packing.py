@@ -65,7 +65,7 @@ def _plan(sizes: np.ndarray) -> tuple[int, int]:
         left_out, slot_count = plan
         packs = math.ceil((len(sizes) - left_out) / slot_count)
         length = sizes[left_out::packs].sum()
-        surrogate_share = min(1.0, max(64 / packs, 16_000 / rows))
+        surrogate_share = min(1.0, max(128 / packs, 16_000 / rows)) if packs >= 512 else 1.0
         passes = (100 + 12 * left_out + 4000 * surrogate_share) * (1 + left_out / 25)
         padded = length * _LANES * math.ceil(packs / _LANES)
         return float(passes * (padded + 2000) * (1 + length / 500) ** 0.2)
