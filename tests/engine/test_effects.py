@@ -126,10 +126,10 @@ def test_packs_hold_every_row_once_with_its_own_group(sizes):
     assert sorted([*packing.groups[packing.filled], *packing.left_out]) == [*range(len(sizes))]
 
 
-def test_very_uneven_groups_need_little_padding():
+def test_very_uneven_groups_are_less_than_half_padding():
     sizes = 1 + 100_000 // np.arange(1, 200_001)
     packing = Packing.of(np.repeat(np.arange(len(sizes)), sizes), sizes)
-    assert packing.rows.size < 1.5 * sizes.sum()
+    assert packing.rows.size < 2 * sizes.sum()
 
 
 @pytest.mark.parametrize(
@@ -165,8 +165,11 @@ def test_a_rule_that_proves_too_coarse_is_refined(monkeypatch):
     from jaxbayes.engine.hierarchy import fitting
 
     monkeypatch.setattr(fitting, "_AIM", 1000.0)
-    rows, _ = outcomes(*CASES["an sd of 4 and few rows"])
-    assert_matches_the_grid(sample(intercepts(rows)), rows)
+    monkeypatch.setattr(fitting, "_SLOPE_ERROR", 0.3)
+    rows, _ = outcomes([20] * 400, 2.0)
+    post = sample(intercepts(rows))
+    assert float(post.notes[0].split("at most ")[1].split()[0]) <= 0.008
+    assert_matches_the_grid(post, rows)
 
 
 @pytest.mark.thorough

@@ -33,7 +33,9 @@ Run = Callable[[PathLike | None, Model, Sequence[Sampler], Model], Posterior]
 
 _SHARE_OF_MONTE_CARLO = 0.5  # which the quadrature's error may reach
 _AIM, _AIM_FOR_SURROGATE = 0.4, 0.1  # of that, when the rule is chosen
-_ROUNDING = 1e-6  # in log density
+_SLOPE_ERROR = 0.03  # in log density for each posterior sd
+_ROUNDING = 1e-4  # of the error aimed for
+_NEGLIGIBLE = 8.0  # in log density, below that of a typical draw
 _CHECKED_DRAWS, _CHECKED_TALL_DRAWS = 96, 8
 _PROBES = 8
 _MAPPED_AT_ONCE = 64
@@ -69,7 +71,7 @@ class WithEffects:
             problem.progress.stage("Checking the quadrature", None)
             if (error := tuner.error_of(draws)) < tuner.tolerance:
                 break
-            tuner.refine(error)
+            tuner.refine()
         if not is_sound(inner.judge(draws)) and self.form.sampled and inner.target.size < 500:
             raise NotIntegrableError("the chains did not mix with some of them integrated out")
         return tuner.plain(replace(draws, notes=(tuner.note(error), *draws.notes)))
@@ -159,13 +161,13 @@ class _Tuner:
         edges = np.abs(changes - np.median(changes)).max() / 20
         return float(np.nan_to_num(max(changes[:count].std(ddof=1), edges), nan=np.inf))
 
-    def refine(self, error: float) -> None:
+    def refine(self) -> None:
         assert self.rule is not None
         for rungs in (2, 1):
             if (rule := self.rule.finer(rungs)) and rule.finer():
                 self.rule = rule
                 return
-        raise self._inexact(self.rule, error)
+        raise self._inexact(self.rule)
 
     def note(self, error: float) -> str:
         assert self.rule is not None
@@ -214,35 +216,38 @@ class _Tuner:
         return [self.data["sampled"][name] for name in self.form.sampled]
 
     def _fewest_nodes(self, rule: Rule, *, rough: bool) -> Rule:
-        """From `rule` on, by how the density near the mode changes with more."""
+        """From `rule` on, by how the density about the mode changes with more."""
         target, tall = self.problem.target, suits_surrogate(self.problem.target)
         aim = self.tolerance * (_AIM_FOR_SURROGATE if tall else _AIM)
+        # The surrogate takes a gradient on trust. A poor one would only slow other samplers.
+        aim_for_slopes = aim if tall else _SLOPE_ERROR
         z = np.random.default_rng(0).standard_normal((3, self.near.size)).clip(-2, 2)
-        z = np.vstack([0 * z[:1], z, -z])
-        if target.pilot and rough:  # a sample's weights magnify errors of either sign
-            aim *= math.sqrt(target.rows / target.pilot.rows)
-        elif target.pilot:
+        z = np.vstack([0 * z[:1], z, -z, 2 * z, -2 * z])[: 7 if tall else None]
+        slack = math.sqrt(target.rows / target.pilot.rows) if target.pilot and rough else 1.0
+        if target.pilot and not rough:
             z = z[:1]
 
-        def measured(rule: Rule) -> np.ndarray:
-            values, gradients = self._target(rule, rough=rough)(self.near.position(z))
-            # Only the surrogate takes a gradient on trust. Other samplers correct for its error.
-            return np.hstack([values - values.mean(), tall * self.near.pull_back(gradients)[0]])
+        def error_between(coarse: Tree, fine: Tree) -> float:
+            """As a multiple of what is aimed for, where the posterior has any mass."""
+            inside = fine[0] >= fine[0][0] - _NEGLIGIBLE - self.near.size
+            slopes = np.abs(self.near.pull_back(fine[1] - coarse[1])[inside]).max()
+            values = (fine[0] - coarse[0])[:7][inside[:7]].std()
+            return float(np.nan_to_num(max(values / aim, slopes / aim_for_slopes), nan=np.inf))
 
-        found, error, last = measured(rule), math.inf, rule
+        def measured(rule: Rule) -> Tree:
+            return self._target(rule, rough=rough)(self.near.position(z))
+
+        found, last = measured(rule), rule
         while finer := rule.finer():
-            better = measured(finer)
-            changes = np.split(better - found, [len(z)])
-            error = max(changes[0].std(), float(np.linalg.norm(changes[1])))
-            if error < (_ROUNDING if rule.normal else aim if finer.finer() else 10 * aim):
+            # A sample's weights magnify errors of either sign, which over all rows would cancel.
+            error = error_between(found, found := measured(finer)) / slack
+            if error < (_ROUNDING if rule.normal else 1 if finer.finer() else 3):
                 return rule
-            last, rule, found = rule, finer, better
-        raise self._inexact(last, error)
+            last, rule = rule, finer
+        raise self._inexact(last)
 
-    def _inexact(self, rule: Rule, error: float) -> NotIntegrableError:
-        return NotIntegrableError(
-            f"quadrature with {rule.count} nodes was still out by {error:.2g} in log density"
-        )
+    def _inexact(self, rule: Rule) -> NotIntegrableError:
+        return NotIntegrableError(f"quadrature with {rule.count} nodes did not agree with more")
 
     def _to_plain(self, positions: np.ndarray) -> np.ndarray:
         if not self.form.sampled:
