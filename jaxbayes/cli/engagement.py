@@ -5,6 +5,7 @@ import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
+from zipfile import is_zipfile
 
 import typer
 from typer import Argument
@@ -25,20 +26,18 @@ from jaxbayes.cli.options import (
     with_groups,
 )
 from jaxbayes.cli.printing import (
-    as_text,
     leave_output_to_first_process,
     print_json,
     records,
     show_rows,
 )
-from jaxbayes.digits import to_precision
+from jaxbayes.digits import percent
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.files import check_outputs
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from jaxbayes.engagement import Check, Fit
+    from jaxbayes.engagement.frames import Comparison
     from jaxbayes.readers.sources import Source
 
 app = typer.Typer(help="Score users and compare groups.", no_args_is_help=True)
@@ -49,6 +48,7 @@ Group = Annotated[str | None, option("Labels of the groups to compare.")]
 Scores = Annotated[Path | None, option("Write the scores to this .csv or .parquet.", "FILE")]
 Output = Annotated[Path | None, option("Write to this .csv or .parquet.", "FILE")]
 Row = Annotated[int | None, option("A row for the report to show.", "N")]
+Baseline = Annotated[str | None, option("Default: the first group.", "GROUP")]
 Pairs = list[str] | None
 
 
@@ -245,16 +245,58 @@ def score(
 @app.command()
 def compare(
     saved: Saved,
-    baseline: Annotated[str | None, option("Default: the first group.", "GROUP")] = None,
+    baseline: Baseline = None,
     level: Level = 0.95,
     as_json: AsJson = False,
 ) -> None:
     """Compare the groups of a saved fit."""
-    comparison = _load(saved).compare(baseline=baseline, level=level)
+    result = _load(saved)
     if as_json:
-        print_json(records(comparison))
+        print_json(records(result.compare(baseline=baseline, level=level)))
     else:
-        print(comparison_as_text(comparison, level))
+        print(comparisons_as_text(result, level, baseline))
+
+
+@app.command()
+def compare_columns(
+    data: Annotated[str, Argument(metavar="FILE", help="A table with --group, or else a fit.")],
+    group: Group = None,
+    columns: Annotated[str | None, option("Default: all numbers.", "A,B,C")] = None,
+    covariates: Annotated[str | None, option("To adjust for.", "A,B")] = None,
+    id: Annotated[str | None, option("Checked for repeats.")] = None,
+    baseline: Baseline = None,
+    output: Output = None,
+    report: Annotated[Path | None, option("Write a page to this .html file.", "FILE")] = None,
+    level: Level = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Compare groups in each column, in its own units. It needs no fit."""
+    check_outputs([data], table=output, page=report)
+    from jaxbayes import engagement
+
+    if group is not None:
+        found = engagement.compare_columns(
+            data,
+            group=group,
+            columns=None if columns is None else split_list(columns),
+            covariates=split_list(covariates or ""),
+            id=id,
+            baseline=baseline,
+            level=level,
+        )
+    elif columns or covariates or id or (Path(data).is_file() and not is_zipfile(data)):
+        raise InputError(f"To compare the table {data}, name its labels with --group.")
+    else:
+        found = _load(data).compare_columns(baseline=baseline, level=level)
+    if report:
+        from jaxbayes.engagement.group_report import write_column_report
+
+        write_column_report(found, report, level)
+        print(f"Wrote the report to {report}.", file=sys.stderr)
+    if output or as_json:
+        show_rows([found], output, as_json)
+    else:
+        print(columns_as_text(found, level))
 
 
 @app.command()
@@ -355,7 +397,7 @@ def _load(path: str) -> "Fit":
 def fit_as_text(fit: "Fit", level: float) -> str:
     parts = [repr(fit.summary(level=level))]
     if fit.groups:
-        parts.append(comparison_as_text(fit.compare(level=level), level))
+        parts.append(comparisons_as_text(fit, level))
     return "\n\n".join(parts)
 
 
@@ -374,6 +416,7 @@ def fit_as_json(fit: "Fit", level: float) -> dict[str, object]:
         "check": check_as_json(fit.check()),
         "parameters": fit.summary(level=level).to_dict("index"),
         "comparison": records(fit.compare(level=level)) if fit.groups else [],
+        "column_comparison": records(fit.compare_columns(level=level)) if fit.groups else [],
     }
 
 
@@ -388,15 +431,25 @@ def check_as_json(check: "Check") -> dict[str, object]:
     }
 
 
-def comparison_as_text(comparison: "pd.DataFrame", level: float) -> str:
-    table = comparison.iloc[:, :6].copy()
-    spreads = (table["high"] - table["low"]) / 4
-    for name in ("difference", "low", "high"):
-        table[name] = list(map(to_precision, table[name], spreads))
-    own = comparison.iloc[:, 6:].map(lambda value: f"{value:+.4g}")
-    own.columns = own.columns.str.removesuffix("_difference")
-    own.insert(0, "group", table["group"], allow_duplicates=True)
+def comparisons_as_text(fit: "Fit", level: float, baseline: str | None = None) -> str:
+    """The score's, the columns', and what to make of the two together."""
+    from jaxbayes.engagement.findings import clear_rows, disagreement, dominance
+
+    scores = fit.compare(baseline=baseline, level=level)
+    heading = f"Difference in engagement, in population sds, with a {percent(level)} interval:"
+    if fit.metrics is None:
+        return f"{heading}\n{scores.as_text()}"
+    columns = fit.compare_columns(baseline=baseline, level=level)
+    parts = [
+        f"{heading}\n{scores.loc[:, :'prob_greater'].as_text()}",
+        columns_as_text(columns, level),
+        "\n".join([*disagreement(fit, scores, clear_rows(columns, level)), *dominance(fit)]),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def columns_as_text(columns: "Comparison", level: float) -> str:
     return (
-        f"Difference in engagement, in population sds, with a {100 * level:g}% interval:\n"
-        f"{as_text(table)}\n\nDifference in each column's mean, in its own units:\n{as_text(own)}"
+        f"Difference in each column's mean, in its own units, with a {percent(level)} interval:\n"
+        f"{columns.as_text()}"
     )

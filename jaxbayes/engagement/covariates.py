@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import fdtrc, ndtri
@@ -163,18 +163,39 @@ class Covariates:
         return replace(self, mean=mean, covariance=covariance, group_means=means)
 
 
-def adjustment(
-    signals: np.ndarray, terms: np.ndarray, group: np.ndarray, weights: np.ndarray, groups: int
-) -> np.ndarray:
-    """(group, signal): how far the covariates move each group's mean, by analysis of covariance."""
-    found, centred = [], terms - (terms @ weights / weights.sum())[:, None]
-    for values in signals:
+class Regression(NamedTuple):
+    """Least squares on some terms, with an intercept for each group."""
+
+    slopes: np.ndarray
+    term_means: np.ndarray  # (term, group)
+    adjusted: np.ndarray  # each group's mean, where the terms are 0
+    sizes: np.ndarray
+    inverse: np.ndarray  # of the terms' products within groups
+    rank: int
+    squares: float  # the sum of them that is left
+
+    @classmethod
+    def of(
+        cls,
+        values: np.ndarray,
+        terms: np.ndarray,
+        group: np.ndarray,
+        weights: np.ndarray,
+        groups: int,
+    ) -> Self:
+        """Users whose value is missing are left out."""
         seen = ~np.isnan(values)
-        slopes, means, _ = _within_groups(
-            values[seen], centred[:, seen], group[seen], weights[seen], groups
-        )
-        found.append(slopes @ means)
-    return np.transpose(found)
+        both, group, weights = np.vstack([terms, values])[:, seen], group[seen], weights[seen]
+        sizes = np.bincount(group, weights, groups).clip(1e-300)
+        means = np.array([np.bincount(group, weights * row, groups) for row in both]) / sizes
+        both -= means[:, group]
+        products = (both * weights) @ both.T
+        size = np.sqrt(products.diagonal()[:-1] + 1e-12 * (means[:-1] ** 2 @ sizes)) + 1e-150
+        inverse = np.linalg.pinv(products[:-1, :-1] / size / size[:, None], 1e-9, hermitian=True)
+        inverse = inverse / size / size[:, None]
+        slopes, rank = inverse @ products[:-1, -1], round((inverse * products[:-1, :-1]).sum())
+        left = float(products[-1, -1] - slopes @ products[:-1, -1])
+        return cls(slopes, means[:-1], means[-1] - slopes @ means[:-1], sizes, inverse, rank, left)
 
 
 def _independent(terms: np.ndarray, group: np.ndarray) -> bool:
@@ -192,28 +213,9 @@ def _improves(
     """The F test of adding `more` to a regression on `terms` and the group."""
     groups, weights = group.max() + 1, np.ones(len(group))
     before, after = (
-        _within_groups(values, np.array(used), group, weights, groups)[2]
+        Regression.of(values, np.array(used), group, weights, groups).squares
         for used in (terms, terms + more)
     )
     left = len(values) - groups - len(terms) - len(more)
     ratio = (before / after - 1) * left / len(more) if left > 0 and after > 0 else 0.0
     return bool(ratio > 0 and fdtrc(len(more), left, ratio) < _CHANCE)
-
-
-def _within_groups(
-    values: np.ndarray, terms: np.ndarray, group: np.ndarray, weights: np.ndarray, groups: int
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Least squares with an intercept for each group: the slopes, the means of the terms as
-    (term, group), and the sum of squares that is left."""
-    both, sizes = np.vstack([terms, values]), np.bincount(group, weights, groups).clip(1e-300)
-    means = np.array([np.bincount(group, weights * row, groups) for row in both]) / sizes
-    both -= means[:, group]
-    products = (both * weights) @ both.T
-    size = np.sqrt(products.diagonal()[:-1] + 1e-12 * (means[:-1] ** 2 @ sizes)) + 1e-150
-    slopes = (
-        np.linalg.lstsq(products[:-1, :-1] / size / size[:, None], products[:-1, -1] / size, 1e-9)[
-            0
-        ]
-        / size
-    )
-    return slopes, means[:-1], float(products[-1, -1] - slopes @ products[:-1, -1])

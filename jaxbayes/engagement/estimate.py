@@ -12,26 +12,16 @@ from jaxbayes.checks import interval_level
 from jaxbayes.engagement.anchoring import to_population
 from jaxbayes.engagement.check import Check
 from jaxbayes.engagement.design import Design, EventPlan
+from jaxbayes.engagement.frames import Comparison, column_comparison
 from jaxbayes.engagement.groups import Label, index_of
 from jaxbayes.engagement.intervals import Resampling
 from jaxbayes.engagement.line import Line, heights_at
+from jaxbayes.engagement.metrics import Metrics
 from jaxbayes.engagement.scores import Scorer
 from jaxbayes.engine.diagnostics import Diagnostics
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.summary import Summary
 from jaxbayes.errors import InputError
-
-
-class Comparison(pd.DataFrame):
-    """An ordinary frame, but for printing: it wraps, where pandas would hide its middle columns."""
-
-    @property
-    def _constructor(self) -> type["Comparison"]:
-        return Comparison
-
-    def __repr__(self) -> str:
-        width, rows = pd.get_option("display.width"), pd.get_option("display.max_rows")
-        return str(self.to_string(line_width=width, max_rows=rows, float_format="{:.4g}".format))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +34,7 @@ class Estimate:
     counts: np.ndarray  # users in each group
     means: np.ndarray  # (group, column), in the columns' own units
     adjustment: np.ndarray | None  # how much of those the covariates account for
+    metrics: Metrics | None  # with groups, from format 3 on
     set_aside: dict[str, str]  # column: reason
     remarks: tuple[str, ...]
     checked: Check | None  # of the rows that were fitted
@@ -134,7 +125,7 @@ class Estimate:
         summary.heading = "\n".join([*self.notes, "", verdict, summary.heading])
         return summary
 
-    def compare(self, *, baseline: object = None, level: float = 0.95) -> pd.DataFrame:
+    def compare(self, *, baseline: object = None, level: float = 0.95) -> Comparison:
         """Each other group's mean engagement less the baseline's, in population sds.
 
         Args:
@@ -172,6 +163,30 @@ class Estimate:
                 for name, values in zip(design.columns, own, strict=True)
             }
         )
+
+    def compare_columns(self, *, baseline: object = None, level: float = 0.95) -> Comparison:
+        """Each other group's mean less the baseline's, in each column's own units.
+
+        Args:
+            baseline: the label of a group; by default, the first.
+            level: the probability of the intervals.
+
+        Returns:
+            A row for each other group and column, adjusted for any covariates: group, baseline,
+            column, difference, low, high, prob_greater, relative, baseline_mean, extreme_users
+            (how many decide the difference, or 0) and without_extremes.
+
+        Example:
+            >>> jb.engagement.fit("users.csv", group="arm").compare_columns()
+        """
+        if not self.groups:
+            raise InputError("This fit has no groups to compare. Fit again with group=.")
+        if self.metrics is None:
+            raise InputError(
+                "This fit was saved by an earlier release, without the columns' spreads. Fit "
+                "again, or compare the table itself: jb.engagement.compare_columns(data, group=)."
+            )
+        return column_comparison(self.metrics, baseline, interval_level(level))
 
     def curve(self, theta: ArrayLike | None = None, *, level: float = 0.95) -> pd.DataFrame:
         """Where users with given scores would lie without noise.

@@ -159,6 +159,7 @@ def _labelled(prepared: Prepared, spec: Spec, posterior: Posterior) -> Fit:
         counts=counts,
         means=prepared.means,
         adjustment=prepared.adjustment,
+        metrics=prepared.metrics,
         set_aside=prepared.set_aside,
         remarks=_remarks(design, spec, posterior, anchor, prepared.rows - int(counts.sum())),
         checked=check_users(sample, central, pivot, "count" if resampling else "model"),

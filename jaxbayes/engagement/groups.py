@@ -13,8 +13,7 @@ Label = str | int | bool
 
 BLANK = "(blank)"
 MOST_GROUPS = 2000
-
-_FEWEST_FOR_A_MEAN = 3  # a mean of fewer would put a user's own values in the saved fit
+FEWEST_FOR_A_MEAN = 3  # a mean of fewer would put a user's own values in the saved fit
 
 
 def labels_of(table: Table, name: str) -> tuple[list[Label], np.ndarray]:
@@ -83,7 +82,7 @@ def column_means(totals: np.ndarray) -> np.ndarray:
     """(group, column), from the number of cells seen and their sums."""
     seen, sums = totals
     return np.divide(
-        sums, seen, out=np.full(seen.shape, np.nan), where=seen.round() >= _FEWEST_FOR_A_MEAN
+        sums, seen, out=np.full(seen.shape, np.nan), where=seen.round() >= FEWEST_FOR_A_MEAN
     )
 
 

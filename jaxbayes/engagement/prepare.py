@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbayes.engagement.covariates import Covariates, adjustment
+from jaxbayes.engagement.covariates import Covariates
 from jaxbayes.engagement.design import (
     SAMPLED_USERS,
     Design,
@@ -24,6 +24,8 @@ from jaxbayes.engagement.identification import (
     without_repeats,
 )
 from jaxbayes.engagement.line import Arrays
+from jaxbayes.engagement.measuring import measure
+from jaxbayes.engagement.metrics import Metrics
 from jaxbayes.engagement.pseudo_rows import PseudoRows, compress, merged_pseudo_rows
 from jaxbayes.engagement.signals import FEWEST_ROWS, Signals, candidate_signals, usable_signals
 from jaxbayes.engagement.spec import Spec
@@ -58,13 +60,13 @@ class Prepared:
     counts: np.ndarray  # users with at least one value, by group
     means: np.ndarray  # (group, column), before any transform
     adjustment: np.ndarray | None  # how much of those the covariates account for
+    metrics: Metrics | None
 
 
 class _Reduced(NamedTuple):
     """The users of a chunk, or of several, once it is known how to read them."""
 
     pseudo_rows: PseudoRows | None
-    untransformed: PseudoRows | None  # only where groups are adjusted for covariates
     counts: np.ndarray
     pivot: bool
     sample: Subsample
@@ -145,6 +147,16 @@ def prepare(source: Source, spec: Spec) -> Prepared:
 
         return each_on_cores(of_chunk, source.chunks(design.inputs), core_count())
 
+    means = (origin + column_means(survey.totals))[np.argsort(order)][: len(groups), kept]
+    metrics = adjustment = None
+    if by:
+        # A copy of a signal and the outcome are kept out of the score, but are still of interest.
+        origins = {n: origin[candidates.names.index(n)] for n in (*names, *raw.values)}
+        if spec.outcome and head.holds_numbers(spec.outcome):
+            origins[spec.outcome] = 0.0
+        metrics = measure(passes, survey, origins, by, groups, covariates)
+        if variant.covariates:
+            adjustment = np.nan_to_num(means - metrics.means[:, : len(names)])
     return Prepared(
         design=design,
         sample=replace(drawn, design=design),
@@ -154,8 +166,9 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         set_aside=signals.set_aside,
         rows=survey.rows,
         counts=reduced.counts,
-        means=(origin + column_means(survey.totals))[np.argsort(order)][: len(groups), kept],
-        adjustment=_adjustment(drawn, reduced.untransformed),
+        means=means,
+        adjustment=adjustment,
+        metrics=metrics,
     )
 
 
@@ -227,7 +240,7 @@ def _as_surveyed(
     except InputError:
         return None
     counts = points.counts(max(1, len(held.design.groups)), len(held.values))
-    return _Reduced(points, None, counts, pivot, Subsample.of(held.arrays(), SAMPLED_USERS))
+    return _Reduced(points, counts, pivot, Subsample.of(held.arrays(), SAMPLED_USERS))
 
 
 def _reduce(passes: Passes, held: Users, scattered: np.ndarray) -> _Reduced:
@@ -236,28 +249,23 @@ def _reduce(passes: Passes, held: Users, scattered: np.ndarray) -> _Reduced:
 
     def of_chunk(table: Table, before: int) -> _Reduced:
         users = read_users(table, design, None if passes.shared_out else held)
-        points, plain = compress([*users.values, *users.covariates], users.group, origin), None
-        if design.groups and covariates.terms:
-            plain = points
-            if design.transforms or covariates.splines:
-                own = [
-                    *map(table.numbers, [*design.columns, *covariates.splines]),
-                    *users.covariates,
-                ]
-                plain = compress(own, users.group, np.zeros(len(own)))
+        points = compress([*users.values, *users.covariates], users.group, origin)
         arrays = with_outcome(users, table).arrays()
         return _Reduced(
             points,
-            plain,
             points.counts(max(1, len(design.groups)), len(design.columns)),
             needs_pivot(table, users, scattered),
             Subsample.of(arrays, SAMPLED_USERS, before if passes.shared_out else None),
         )
 
     def merged(parts: list[_Reduced]) -> _Reduced:
-        points, plain, counts, pivots, samples = map(list, zip(*parts, strict=True))
-        both = merged_pseudo_rows(points), merged_pseudo_rows(plain)
-        return _Reduced(*both, np.sum(counts, axis=0), any(pivots), Subsample.merged(samples))
+        points, counts, pivots, samples = map(list, zip(*parts, strict=True))
+        return _Reduced(
+            merged_pseudo_rows(points),
+            np.sum(counts, axis=0),
+            any(pivots),
+            Subsample.merged(samples),
+        )
 
     return passes.fold([*design.inputs, *filter(None, [design.outcome])], of_chunk, merged)
 
@@ -279,14 +287,6 @@ def _measured_covariates(sample: Users, points: PseudoRows | None) -> Covariates
     weights = weights * ~np.isnan(values[:size]).all(axis=0)
     groups = max(1, len(design.groups))
     return design.covariates.measured(values[size:], group, weights, groups, design.pooled)
-
-
-def _adjustment(sample: Users, points: PseudoRows | None) -> np.ndarray | None:
-    design, size = sample.design, len(sample.values)
-    if not (design.groups and design.variant.covariates):
-        return None
-    values, group, weights = points or _as_rows(sample, [*map(sample.own_units, range(size))])
-    return adjustment(values[:size], values[size:], group, weights, len(design.groups))
 
 
 def _as_rows(sample: Users, signals: list[np.ndarray]) -> PseudoRows:

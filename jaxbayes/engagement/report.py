@@ -1,7 +1,7 @@
 """What a fit says, as a page to send on and as a notebook's output. Neither holds an id."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from jaxbayes.digits import alike, chance, percent, plain, signed
 from jaxbayes.engagement.design import Users
 from jaxbayes.engagement.estimate import Estimate
-from jaxbayes.engagement.groups import Label
+from jaxbayes.engagement.group_report import group_section
 from jaxbayes.engagement.scores import ChosenRow, Scorer, score_users
 from jaxbayes.engagement.transforms import centred_ranks, nearest_seen
 from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT
@@ -23,7 +23,6 @@ _MEANING = (
     "Engagement is one score for what the columns have in common. 0 is the average user, and 1 is "
     "one standard deviation (sd) above. It sums up activity, and says nothing about its causes."
 )
-_MOST_GROUPS = 20
 TIERS = 5
 
 _TIER_NAMES = "Lowest fifth", "Second", "Middle", "Fourth", "Highest fifth"
@@ -33,16 +32,16 @@ _LEAST_GAP = 0.005  # a smaller one is of no use, however sure
 def write_report(
     fit: Estimate, path: PathLike, users: Users | None, chosen: ChosenRow | None, level: float
 ) -> None:
-    groups = _group_blocks(fit, level)
+    groups = group_section(fit, level)
     found = None if users is None else rank_outcome(users, fit.scorer)
     outcome = _outcome_blocks(fit.design.outcome, found, users is not None)
-    findings = [str(blocks[0]) for blocks in (groups, outcome if found else []) if blocks]
+    findings = [*groups.findings, *map(str, outcome[:1] if found else [])]
     write_page(
         path,
         "Engagement report",
         {
             "": [_verdict(fit, findings), _facts(fit), _MEANING],
-            "Group differences": groups[1:],
+            "Group differences": groups.blocks,
             "The data and the fitted curve": [_curve(fit, users, chosen, level)],
             f"Row {chosen.number:,}" if chosen else "Row": _row(fit, chosen, level),
             "Typical users": _typical(fit),
@@ -56,11 +55,11 @@ def write_report(
 
 def notebook_html(fit: Estimate) -> str:
     """The page's verdict and tables, without pictures."""
-    groups = _group_blocks(fit, 0.95)
+    groups = group_section(fit, 0.95)
     return fragment(
         {
-            "": [_verdict(fit, [*map(str, groups[:1])]), _facts(fit)],
-            "Group differences": groups[1:],
+            "": [_verdict(fit, groups.findings), _facts(fit)],
+            "Group differences": groups.blocks,
             "Typical users": _typical(fit),
             "What was used, changed or dropped": _notes(fit),
             "How far to trust it": _trust(fit),
@@ -197,64 +196,6 @@ def _diagnostics(fit: Estimate) -> list[Block]:
         "Divergences": f"{found.divergences:,}",
     }
     return [found.verdict, Facts(facts), [*fit.posterior.notes]]
-
-
-def _group_blocks(fit: Estimate, level: float) -> list[Block]:
-    """The finding in a sentence, and then its table."""
-    if not fit.groups:
-        return []
-    frame = fit.compare(level=level).iloc[:, :6].assign(users=fit.counts[1:])
-    baseline, groups = fit.groups[0], list[Any](frame.itertuples())
-    places = int(np.clip(1 - np.floor(np.log10((frame.high - frame.low).min() or 1)), 2, 5))
-    caption = (
-        f"Each group's mean engagement less that of {_quoted(baseline)} ({fit.counts[0]:,} users), "
-        "in sds of all users. The upright line is no difference; an interval that crosses it is "
-        "grey. Only random assignment to groups makes a difference an effect."
-    )
-    finding = _group_finding(groups, baseline, level, places)
-    if len(groups) > _MOST_GROUPS:
-        groups.sort(key=lambda group: -group.difference)
-        half = _MOST_GROUPS // 2
-        caption += f" Of {len(groups):,} groups, these are the {half} highest and {half} lowest."
-        groups = groups[:half] + groups[-half:]
-    start, end = min(0, *(g.low for g in groups)), max(0, *(g.high for g in groups))
-
-    def cells(group: Any) -> list[str | Bar]:
-        values = np.array([group.low, group.high, group.difference, 0])
-        low, high, point, zero = (values - start) / (end - start)
-        return [
-            str(group.group),
-            f"{group.users:,}",
-            Bar(low, high, signed(group.difference, places), point, zero, low <= zero <= high),
-            f"{signed(group.low, places)} to {signed(group.high, places)}",
-            chance(group.prob_greater),
-        ]
-
-    head = "Group", "Users", "Difference", f"{percent(level)} interval", "Chance it is higher"
-    return [finding, Grid(head, [*map(cells, groups)], caption)]
-
-
-def _group_finding(groups: list[Any], baseline: Label, level: float, places: int) -> str:
-    above, below = sum(g.low > 0 for g in groups), sum(g.high < 0 for g in groups)
-    if len(groups) > 1:
-        counts = {"more engaged": above, "less engaged": below}
-        counts["not clearly different"] = len(groups) - above - below
-        told = ", ".join(f"{count:,} {how}" for how, count in counts.items() if count)
-        return f"Groups against {_quoted(baseline)}, by their {percent(level)} intervals: {told}."
-    (only,) = groups
-    how = (
-        "more engaged than" if above else "less engaged than" if below else "not clearly apart from"
-    )
-    size, low, high = (signed(value, places) for value in (only.difference, only.low, only.high))
-    return (
-        f"{_quoted(only.group)} is {how} {_quoted(baseline)}: {size} sd "
-        f"({percent(level)} interval {low} to {high})."
-    )
-
-
-def _quoted(name: Label) -> str:
-    """Isolated, so that a name written from right to left cannot reorder the numbers near it."""
-    return f"“\N{FIRST STRONG ISOLATE}{name}\N{POP DIRECTIONAL ISOLATE}”"
 
 
 class Ranking(NamedTuple):

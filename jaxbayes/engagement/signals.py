@@ -68,15 +68,18 @@ class Signals:
         aside = ", ".join(f"{name} ({why})" for name, why in self.set_aside.items())
         return f" Set aside: {aside}." if aside else ""
 
-    def require_two(self, table: Table) -> None:
-        if len(self.values) < 2:
+    def require_two(self, table: Table, fewest: int = 2) -> None:
+        """One is enough where there is no line to fit."""
+        if fewest < 2 and not self.values:
+            raise InputError(f"{table.source} has no column of numbers to compare.{self.account}")
+        if len(self.values) < fewest:
             raise InputError(
                 f"A line needs two columns of numbers, and {table.source} gives "
                 f"{listed(self.values) or 'none'}. Name two or more in columns.{self.account}"
             )
 
 
-def candidate_signals(source: Source, spec: Spec) -> Candidates:
+def candidate_signals(source: Source, spec: Spec, fewest: int = 2) -> Candidates:
     table, columns, roles, named = source.head, spec.columns, spec.roles, spec.named
     if len(table) < FEWEST_ROWS and not source.streamed:
         raise InputError(
@@ -95,12 +98,14 @@ def candidate_signals(source: Source, spec: Spec) -> Candidates:
     aside = {name: reason for name, reason in reasons.items() if reason}
     _refuse_named(table, aside, named)
     if len(aside) == len(names):
-        Signals({}, {}, aside).require_two(table)
+        Signals({}, {}, aside).require_two(table, fewest)
     unnamed = [name for name in names if name not in aside and name not in named]
     return Candidates(reasons, named, [n for n in unnamed if source.streamed and table.is_blank(n)])
 
 
-def usable_signals(table: Table, candidates: Candidates, survey: Survey) -> Signals:
+def usable_signals(
+    table: Table, candidates: Candidates, survey: Survey, fewest: int = 2
+) -> Signals:
     set_aside = {}
     for name, reason in candidates.reasons.items():
         reason = reason or ("text" if name in survey.text else None)
@@ -109,7 +114,7 @@ def usable_signals(table: Table, candidates: Candidates, survey: Survey) -> Sign
     values = {n: survey.sample.columns[n] for n in candidates.names if n not in set_aside}
     signals = Signals(values, survey.moments, set_aside)
     _refuse_named(table, signals.set_aside, candidates.named)
-    signals.require_two(table)
+    signals.require_two(table, fewest)
     return signals
 
 

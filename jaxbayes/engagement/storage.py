@@ -29,7 +29,7 @@ VERSION = 3
 _KINDS = {"counts": "i", "stats/diverging": "b"}
 _POSITIVE = ("unit", "draws/sigma", "draws/component_sd", "draws/outlier_scale")
 _NOT_NEGATIVE = ("counts", "draws/noise_sd", "draws/component_weight", "draws/outlier_share")
-_MAY_HAVE_GAPS = ("means", "check", "measures", "stats")
+_MAY_HAVE_GAPS = ("means", "check", "measures", "stats", "metrics")
 
 _FIELDS = get_type_hints(Estimate, include_extras=True) | {"posterior": Record}
 
@@ -126,6 +126,8 @@ def _shapes(fit: Estimate) -> dict[str, tuple[int, ...]]:
         "expected": (fit.expected.size,),
         "resampling/table": (3, max(1, fit.resampling.table.size // 3) if fit.resampling else 0),
     }
+    if fit.metrics:
+        shapes |= {f"metrics/{name}": shape for name, shape in fit.metrics.shapes.items()}
     for name, axes in axes_of(design).items():
         lengths = [len(labels) for labels in axes.values()]
         shapes[f"draws/{name}"] = (*run, *lengths)
@@ -153,6 +155,7 @@ def _agrees(fit: Estimate) -> bool:
         and {name for *pair, _ in known.correlations for name in pair} <= {*known.errors}
         and (known.matrix is None or np.shape(known.matrix) == (len(columns),) * 2)
         and (design.group is None) == (not design.groups)
+        and (not fit.metrics or fit.metrics.is_of(design.groups, columns))
         and design.variant.covariates == tuple(covariates.levels)
         and (covariates.covariance.diagonal() > 0).all()
         and all(each.size and (np.diff(each) >= 0).all() for each in knots)
@@ -218,5 +221,5 @@ def _from_format_2(old: Json, members: dict[str, np.ndarray]) -> Json:
         kept("anchor set_aside remarks plan")
         | {name: name for name in ("counts", "means", "expected")}
         | {"design": design, "posterior": posterior, "checked": check}
-        | dict.fromkeys(("adjustment", "resampling"))
+        | dict.fromkeys(("adjustment", "resampling", "metrics"))
     )

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.engagement.groups import Label, labels_of, require_few
+from jaxbayes.engagement.metrics import Tally, tallies
 from jaxbayes.engagement.pseudo_rows import PseudoRows, compress, merged_pseudo_rows
 from jaxbayes.engagement.spec import Spec
 from jaxbayes.engagement.transforms import Moments, merged_moments, moments_of
@@ -103,6 +104,7 @@ class Survey:
     pseudo_rows: PseudoRows | None  # None if they would be too many
     totals: np.ndarray  # as PseudoRows.totals gives them
     ids: np.ndarray  # a number for each id that is not blank, sorted
+    tallies: dict[str, Tally]  # to compare groups by, unless covariates will adjust them
 
 
 def take_survey(
@@ -139,6 +141,9 @@ def take_survey(
             pseudo_rows,
             pseudo_rows.totals(len(labels[group][0]) if group else 1),
             np.zeros(0) if id is None else np.sort(_keys(_ids(table, id).drop_null())),
+            tallies(columns, origin, codes[group], len(labels[group][0]))
+            if group and not spec.variant.covariates
+            else {},
         )
 
     read = [*names, *labelled, *covariates, *([] if id is None else [id])]
@@ -166,6 +171,7 @@ def _merged(head: Table, group: str | None, parts: list[Survey]) -> Survey:
         np.sum([part.totals for part in parts], axis=0),
         # All copies of an id have one hash, so they are kept or dropped together.
         np.sort(np.concatenate([part.ids for part in parts]))[:_MOST_KEYS].copy(),
+        {name: Tally.merged([part.tallies[name] for part in parts]) for name in parts[0].tallies},
     )
 
 
@@ -179,7 +185,8 @@ def _relabelled(part: Survey, labels: dict[str, list[Label]], group: str | None)
             totals, points = np.zeros((2, len(found), part.totals.shape[2])), part.pseudo_rows
             totals[:, new] = part.totals
             points = points and points._replace(group=new[points.group])
-            part = replace(part, totals=totals, pseudo_rows=points)
+            tallied = {n: tally.regrouped(new, len(found)) for n, tally in part.tallies.items()}
+            part = replace(part, totals=totals, pseudo_rows=points, tallies=tallied)
     return part
 
 

@@ -207,3 +207,16 @@ def test_reports(command, users):
         assert "Row 3" in page.read_text()
         assert "<script" not in page.read_text()
     assert "also an input" in command("engagement fit users.csv --report users.csv", 2).err
+
+
+def test_columns_are_compared_with_a_fit_or_without(command, grouped):
+    users, _, fit = grouped
+    fit.save("users.fit")
+    users.to_csv("users.csv", index=False)
+    saved = json.loads(command("engagement compare-columns users.fit --json").out)
+    line = "engagement compare-columns users.csv --group group --columns spend --report page.html"
+    (alone,) = json.loads(command(f"{line} --json").out)
+    assert alone == pytest.approx(saved[0])
+    assert alone["low"] == pytest.approx(fit.compare_columns()["low"][0])
+    assert "spend is" in Path("page.html").read_text(encoding="utf-8")
+    assert "--group" in command("engagement compare-columns users.csv", status=2).err
