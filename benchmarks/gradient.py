@@ -1,5 +1,6 @@
 """Claim: a value and gradient over 1M rows is 13x plain autodiff over an (n, k) array."""
 
+from contextlib import suppress
 from typing import Any
 from unittest import mock
 
@@ -58,11 +59,10 @@ def _compare(users: int, repeats: int) -> list[dict[str, Any]]:
 
 
 def _target(data: dict[str, np.ndarray]) -> Any:
-    """The density as a fit hands it to the search for modes."""
+    """The density over all rows, as a fit hands it to the samplers."""
     from jaxbayes import engagement
 
-    with mock.patch("jaxbayes.engine.run.find_regions", side_effect=StopIteration) as search:
-        try:
-            engagement.fit(data, **noise_options(data))
-        except StopIteration:
-            return search.call_args.args[0]
+    stopped = mock.patch("jaxbayes.engine.api.solve", side_effect=StopIteration)
+    with stopped as solve, suppress(StopIteration):
+        engagement.fit(data, **noise_options(data), progress=False)
+    return solve.call_args.args[1].target
