@@ -130,6 +130,7 @@ def test_bad_options_are_named(options, message):
         jb.join_cluster(**options)
 
 
+@pytest.mark.thorough
 def test_members_reach_each_other_and_end_on_sigterm(tmp_path):
     done = run_pair("terminated", tmp_path)
     assert done.stdout.endswith("[-15, -15]\n"), done.stderr

@@ -81,6 +81,7 @@ def test_fits(options):
 
 
 @pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.thorough
 def test_trips_to_the_host_do_not_grow_with_the_rows_or_the_draws(calls, supplies):
     def trips(rows, **options):
         calls.clear()
@@ -99,6 +100,7 @@ def test_trips_to_the_host_do_not_grow_with_the_rows_or_the_draws(calls, supplie
 
 
 @pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.thorough
 def test_blocks_shrink_until_the_compiled_programs_fit(monkeypatch, supplies):
     """Each row is one number, and its density needs 64."""
     y, grid = np.random.default_rng(0).normal(size=16_384), np.linspace(-1, 1, 64)
@@ -157,6 +159,7 @@ def test_a_resumed_fit_does_not_depend_on_last_bits(calls, tmp_path, monkeypatch
 
 
 @pytest.mark.usefixtures("small_memory")
+@pytest.mark.thorough
 def test_a_fit_may_be_resumed_with_other_memory(tmp_path, monkeypatch):
     """The rows are then cut elsewhere, so a pass that was half done cannot be taken up."""
     options = {"sampler": "exact", "checkpoint": tmp_path / "run", "draws": 200}
