@@ -236,6 +236,10 @@ class Model:
         """For each effect, a function from (draw, position) and a level to its estimates."""
         return {}
 
+    def as_fitted(self, fitted: "Model") -> "Model":
+        """What a posterior holds of a model with effects, which a front end may add to."""
+        return fitted
+
     def _new_inputs(self, rows: Table = None, data: Tree = None) -> tuple[Tree, Tree]:
         rows = self.rows if rows is None else rows
         if callable(rows):

@@ -10,6 +10,7 @@ import numpy as np
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.devices import place
 from jaxbayes.engine.frontends.numpyro_call import Call, Inputs, Survey
+from jaxbayes.engine.frontends.numpyro_effects import find_effects
 from jaxbayes.engine.frontends.numpyro_rows import find_rows
 from jaxbayes.engine.mapping import OfDraw, Terms, as_key, keys_for, map_draws, map_run
 from jaxbayes.engine.model import Model
@@ -25,23 +26,32 @@ def model_of(model: Callable[..., object], args: tuple[object, ...], kwargs: Inp
         placed = place("auto", large=False).put(call.inputs)
         survey = Survey.of(call, placed)
         call = survey.call
-        found, note = find_rows(survey, placed)
+        grouped, about_effects = find_effects(survey)
+        found, note = (None, "") if grouped else find_rows(survey, placed)
     kept = [name for name, site in survey.sites.items() if site.reported]
     large = [n for n in kept if not survey.sites[n].latent and survey.sites[n].size > _LARGEST_KEPT]
-    notes = [note] if note else []
+    notes = [*filter(None, (about_effects, note))]
     if survey.discrete:
         notes.append(f"The discrete sites {', '.join(survey.discrete)} were summed out.")
     if large:
         notes.append(f"Draws of {', '.join(large)} are large, so they are made when asked for.")
     plain = all(survey.sites[name].unconstrained for name in kept)
-    return NumPyroModel(
+    whole = NumPyroModel(
         survey.start,
         **(found or {"log_prior": survey.log_joint, "data": call.inputs}),
         derived=None if plain else partial(_sites, survey, [n for n in kept if n not in large]),
         notes=tuple(notes),
         survey=survey,
         large=tuple(large),
+        effects_of=tuple(name for each in grouped.groupings for name in each.sites)
+        if grouped
+        else (),
     )
+    if grouped is None:
+        return whole
+    from jaxbayes.engine.frontends.numpyro_grouped import Grouped  # pandas is slow to import
+
+    return Grouped(**grouped.parts, notes=whole.notes, found=grouped, survey=survey, whole=whole)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,6 +60,7 @@ class NumPyroModel(Model):
 
     survey: Survey
     large: tuple[str, ...] = field(default=())
+    effects_of: tuple[str, ...] = ()  # sites that may have entries for new groups when predicting
 
     def predict(
         self, positions: np.ndarray, seed: int, /, *args: object, **kwargs: object
@@ -62,7 +73,7 @@ class NumPyroModel(Model):
 
         def run(call: Call) -> dict[str, np.ndarray]:
             def simulate(draw: Tree, inputs: Tree) -> dict[str, jax.Array]:
-                return call.simulate(as_key(draw[0]), draw[1], inputs)
+                return call.simulate(as_key(draw[0]), draw[1], inputs, self.effects_of)
 
             call.refuse_stray_indices(simulate, jax.tree.map(lambda leaf: leaf[0], (keys, latent)))
             return map_draws(simulate, (keys, latent), call.inputs)

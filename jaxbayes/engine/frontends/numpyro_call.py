@@ -87,11 +87,13 @@ class Call:
         bound = inspect.BoundArguments(self.bound.signature, arguments)
         return _WithKey(partial(self.model, *bound.args, **bound.kwargs))
 
-    def simulate(self, key: jax.Array, latent: Params, inputs: Inputs) -> dict[str, jax.Array]:
+    def simulate(
+        self, key: jax.Array, latent: Params, inputs: Inputs, growing: Collection[str] = ()
+    ) -> dict[str, jax.Array]:
         """As `Predictive`, but observed sites are drawn afresh too."""
-        model = handlers.seed(
-            handlers.substitute(_Unobserved(self.given(inputs)), data=latent), key
-        )
+        kept = {name: value for name, value in latent.items() if name not in growing}
+        model = _Grown(_Unobserved(self.given(inputs)), {name: latent[name] for name in growing})
+        model = handlers.seed(handlers.substitute(model, data=kept), key)
         return {
             name: site["value"]
             for name, site in handlers.trace(model).get_trace().items()
@@ -256,6 +258,19 @@ class _WithKey(Messenger):
                 f"The plate {msg['name']!r} takes a subsample, which would not give the posterior. "
                 "Leave subsample_size out: many rows are no burden here."
             )
+
+
+class _Grown(Messenger):
+    """Gives sites their fitted values. One that has grown draws its new entries from its prior."""
+
+    def __init__(self, model: Callable[[], object], fitted: Params) -> None:
+        super().__init__(model)
+        self._fitted = fitted
+
+    def postprocess_message(self, msg: Message) -> None:
+        if msg["type"] == "sample" and (value := self._fitted.get(msg["name"])) is not None:
+            grown = jnp.size(msg["value"]) > jnp.size(value)
+            msg["value"] = msg["value"].at[*map(slice, value.shape)].set(value) if grown else value
 
 
 class _Unobserved(Messenger):

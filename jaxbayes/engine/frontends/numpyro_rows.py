@@ -75,7 +75,7 @@ def on_one_row(
 ) -> Callable[[], object]:
     """`inputs` has one row's entry of each of the `columns`."""
     lengths = {name: 1 for name, value in call.whole_numbers.items() if value == count}
-    return _OneRow(call.given(inputs | lengths | {n: inputs[n][None] for n in columns}), count)
+    return OneRow(call.given(inputs | lengths | {n: inputs[n][None] for n in columns}), count)
 
 
 def agrees(survey: Survey, in_parts: Callable[..., jax.Array], columns: Inputs, data: Tree) -> bool:
@@ -103,7 +103,7 @@ def agrees(survey: Survey, in_parts: Callable[..., jax.Array], columns: Inputs, 
     return False
 
 
-class _OneRow(Messenger):
+class OneRow(Messenger):
     """Shortens a plate whose length is written into the model, and undoes NumPyro's scaling."""
 
     def __init__(self, model: Callable[[], object], count: int) -> None:

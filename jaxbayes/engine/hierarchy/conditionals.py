@@ -111,13 +111,12 @@ class Conditionals:
         list(each_on_cores(fill, self._chunks()))
         return peaks
 
-    def draws(self, groups: np.ndarray, seed: int) -> np.ndarray:
-        """As (draw, one of `groups`, entry). Those that were not integrated are left as NaN."""
+    def draw(self, groups: np.ndarray, seed: int, found: np.ndarray) -> None:
+        """Into `found`, as (draw, one of `groups`, entry), for those that were integrated."""
         packing, factor, rule = self._packing, self.form.hierarchy.largest, self._rule
         places = np.full(factor.count, -1)
         places[groups] = np.arange(len(groups))
         places = np.where(packing.filled, places[packing.groups], -1)
-        found = np.full((len(self.positions), len(groups), factor.width), np.nan)
 
         def fill(packs: np.ndarray) -> None:
             rng, own = np.random.default_rng([seed, packs[0]]), places[packs].T
@@ -126,7 +125,6 @@ class Conditionals:
                 found[draws, own[own >= 0]] = np.moveaxis(vectors[:, :, own >= 0], 0, -1)
 
         list(each_on_cores(fill, self._chunks(np.flatnonzero((places >= 0).any(axis=1)))))
-        return found
 
     @cached_property
     def representatives(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -32,13 +32,13 @@ class Fitted(Model):
     unit: ClassVar[str] = "rows"
 
     @classmethod
-    def of(cls, form: Form, notes: tuple[str, ...] = ()) -> "Fitted":
+    def of(cls, form: Form, notes: tuple[str, ...] = ()) -> Model:
         model, labels = form.hierarchy.model, {}
         for factor in _reported(form):
             for name, shape in factor.shapes.items():
                 axes = {f"{name}_dim_{k}": range(length) for k, length in enumerate(shape, 1)}
                 labels[name] = {factor.axis: factor.labels.tolist(), **axes}
-        return cls(
+        fitted = cls(
             form.init,
             log_likelihood=model.log_likelihood,
             bounds=model.bounds,
@@ -46,9 +46,10 @@ class Fitted(Model):
             notes=(*model.notes, *notes),
             form=form,
         )
+        return model.as_fitted(fitted)
 
     @classmethod
-    def for_positions(cls, model: Model, size: int) -> "Fitted":
+    def for_positions(cls, model: Model, size: int) -> Model:
         """The form that has positions of this size, if either has."""
         whole = Form(Hierarchy.of(model))
         return cls.of(whole if whole.layout.size == size else Form.integrated(whole.hierarchy))
@@ -89,9 +90,12 @@ class Fitted(Model):
         return as_frame(factor.split(table)[name], factor.labels)
 
     def vectors(
-        self, factor: Factor, positions: np.ndarray, groups: np.ndarray, seed: int
+        self, factor: Factor, positions: np.ndarray, groups: np.ndarray, seed: int | None
     ) -> np.ndarray:
-        """For each of (draw, position), the effects of distinct `groups`: (draw, group, entry)."""
+        """For each of (draw, position), the effects of distinct `groups`: (draw, group, entry).
+
+        With no seed, those that were integrated out are left for the caller to fill in.
+        """
         if (size := 8 * len(positions) * len(groups) * factor.width) > MOST_KEPT_BYTES:
             raise InputError(
                 f"{len(positions):,} draws for {len(groups):,} groups would take "
@@ -101,14 +105,21 @@ class Fitted(Model):
         params = self.layout.unpack(positions)[0]
         if not self._integrates(factor):
             return params[factor.name][:, groups]
-        found = Conditionals(self.form, positions).draws(groups, seed)
+        found = np.empty((len(positions), len(groups), factor.width))
+        if seed is not None and len(groups):
+            Conditionals(self.form, positions).draw(groups, seed, found)
         if factor.name in self.form.sampled:
             places = self.form.places[groups]
             found[:, places >= 0] = params[factor.name][:, places[places >= 0]]
         return found
 
     def predict(
-        self, positions: np.ndarray, seed: int, /, rows: Table = None, data: Tree = None
+        self, positions: np.ndarray, seed: int, /, *args: Any, **kwargs: Any
+    ) -> dict[str, np.ndarray]:
+        return self._predict(positions, seed, *args, **kwargs)
+
+    def _predict(
+        self, positions: np.ndarray, seed: int, rows: Table = None, data: Tree = None
     ) -> dict[str, np.ndarray]:
         """A group that the fit has not seen gets a draw from the prior, which its rows share."""
         hierarchy, factors = self.hierarchy, self.hierarchy.factors

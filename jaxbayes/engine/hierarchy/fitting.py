@@ -50,7 +50,7 @@ class WithEffects:
     """A sampler for a form. The positions that it gives hold the sampled effects themselves."""
 
     form: Form
-    fitted: Fitted
+    fitted: Model
     samplers: Sequence[Sampler]
 
     def prepare(self, problem: Problem) -> None:
@@ -138,7 +138,7 @@ class _Tuner:
         if self.problem.target.pilot:
             self.rule = self._fewest_nodes(self.rule, rough=False)
 
-    def posed(self, fitted: Fitted) -> Problem:
+    def posed(self, fitted: Model) -> Problem:
         starts = np.vstack([self.near.centre, self.problem.starts[1:]])
         problem = replace(self.problem, target=self._target(), starts=starts, known=None)
         problem.report = lambda positions: fitted.report(self._to_plain(positions))

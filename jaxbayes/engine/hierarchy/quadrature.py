@@ -236,7 +236,12 @@ def _hoisted(integrand: Integrand, like: jax.Array) -> tuple[Callable[..., jax.A
         results = found if primitive.multiple_results else [found]
         values.update(zip(equation.outvars, results, strict=True))
 
-    for equation in jaxpr.eqns:
+    live, equations = {*map(id, jaxpr.outvars)}, []
+    for equation in reversed(jaxpr.eqns):
+        if live & {*map(id, equation.outvars)}:
+            live |= {*map(id, equation.invars)}
+            equations.append(equation)
+    for equation in reversed(equations):
         if all(isinstance(atom, Literal) or atom in known for atom in equation.invars):
             run(equation, known)
         else:

@@ -1,0 +1,187 @@
+"""Effects found in NumPyro models as they are commonly written, against brute force and NUTS."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import deterministic, handlers, plate, sample
+from numpyro.infer.reparam import LocScaleReparam
+from scipy import stats
+
+import jaxbayes as jb
+from tests.engine.hierarchies import A_SD, TAU_SD, Grid, outcomes
+from tests.monte_carlo import LEAST_P, assert_moments
+
+ROWS = outcomes([1, 3, 8] * 50, 1.2)[0]
+GROUP, Y = ROWS["group"], ROWS["y"].astype(int)
+RNG = np.random.default_rng(0)
+X, Z, ITEM = RNG.normal(size=600), RNG.normal(size=150), RNG.integers(12, size=600)
+
+
+def shared():
+    return sample("a", dist.Normal(0, A_SD)), sample("tau", dist.HalfNormal(TAU_SD))
+
+
+def observe(logits, y):
+    with plate("rows", len(logits)):
+        sample("y", dist.Bernoulli(logits=logits), obs=y)
+
+
+def centred(group, count, y=None):
+    a, tau = shared()
+    with plate("groups", count):
+        u = sample("u", dist.Normal(0, tau))
+    observe(a + u[group], y)
+
+
+def non_centred(group, y=None):
+    a, tau = shared()
+    with plate("groups", group.max() + 1):
+        u = deterministic("u", tau * sample("z", dist.Normal()))
+    deterministic("variance", tau**2)
+    deterministic("highest", u.max())
+    observe(a + u[group], y)
+
+
+def counted(group, y):
+    centred(group, len(np.unique(group)), y)
+
+
+def in_pandas(group, y):
+    centred(group.to_numpy(), group.nunique(), y)
+
+
+def written_in(group, y):
+    a, tau = shared()
+    observe(a + sample("u", dist.Normal(0, tau).expand([150]))[group], y)
+
+
+def with_a_predictor(group, z, y):
+    a, tau = shared()
+    observe(sample("u", dist.Normal(a + z, tau))[group], y)
+
+
+def crossed(group, item, y):
+    a, tau = shared()
+    v = sample("v", dist.Normal(0, sample("sd", dist.HalfNormal())), sample_shape=(12,))
+    with plate("groups", 150):
+        u = sample("u", dist.Normal(0, tau))
+    observe(a + u[group] + v[item], y)
+
+
+def nested(group, school, y):
+    a, tau = shared()
+    with plate("schools", len(np.unique(school))):
+        s = sample("s", dist.Normal(a, 1))
+    with plate("groups", len(school)):
+        u = sample("u", dist.Normal(s[school], tau))
+    observe(u[group], y)
+
+
+def slopes(group, x, count, y):
+    sd, root = sample("sd", dist.HalfNormal(jnp.ones(2))), sample("L", dist.LKJCholesky(2, 2.0))
+    u = deterministic("u", sd[:, None] * root @ sample("z", dist.Normal().expand([2, count])))
+    observe(u[0, group] + u[1, group] * x, y)
+
+
+def one_for_each_row(x, y):
+    a, tau = shared()
+    with plate("rows", len(x)):
+        sample("y", dist.Poisson(jnp.exp(sample("u", dist.Normal(a + x, tau)))), obs=y)
+
+
+def summing_to_zero(group, y):
+    a, tau = shared()
+    u = sample("u", dist.Normal(0, tau).expand([150]))
+    observe(a + (u - u.mean())[group], y)
+
+
+def walking(group, y):
+    a, tau = shared()
+    observe(a + sample("u", dist.Normal(0, tau).expand([150])).cumsum()[group], y)
+
+
+def smooth(group, y):
+    a, tau = shared()
+    observe(a + sample("u", dist.GaussianRandomWalk(tau, 150))[group], y)
+
+
+FOUND = {
+    "centred": (centred, GROUP, 150, Y),
+    "numbered from 1": (centred, GROUP + 1, 151, Y),
+    "non-centred": (non_centred, GROUP, Y),
+    "reparameterised": (handlers.reparam(centred, {"u": LocScaleReparam(0)}), GROUP, 150, Y),
+    "counted by NumPy": (counted, GROUP, Y),
+    "counted by pandas": (in_pandas, pd.Series(GROUP), Y),
+    "count written in": (written_in, GROUP, Y),
+    "a predictor of groups": (with_a_predictor, GROUP, Z, Y),
+    "crossed": (crossed, GROUP, ITEM, Y),
+    "nested": (nested, GROUP, np.arange(150) // 10, Y),
+    "slopes": (slopes, GROUP, X, 150, Y),
+    "one for each row": (one_for_each_row, X, RNG.poisson(np.exp(X + RNG.normal(size=600)))),
+}
+
+
+@pytest.mark.parametrize("case", FOUND)
+def test_effects_are_found(case):
+    model = jb.from_numpyro(*FOUND[case])
+    assert "has effects" in repr(model)
+    assert len(model.effects) == 1 + (case in ("crossed", "nested"))
+
+
+@pytest.mark.parametrize("model", [summing_to_zero, walking, smooth])
+def test_effects_that_depend_on_one_another_are_sampled_whole(model):
+    found = jb.from_numpyro(model, GROUP, Y)
+    assert not found.effects
+    assert "'u' could not be taken group by group, because" in repr(found)
+
+
+def test_a_non_centred_model_matches_brute_force(tmp_path):
+    post = jb.sample(model := jb.from_numpyro(non_centred, GROUP, y=Y))
+    grid = Grid(ROWS, post)
+    exact = grid.effects()
+    assert list(post) == ["a", "tau", "variance"]
+    for name in ("a", "tau"):
+        assert_moments(post[name], *grid.moments(name))
+    assert (np.abs(post.effects("u") - exact) / exact[:, 1:2]).to_numpy().max() < 0.25
+    assert_moments(post["u"][..., :3], exact[:3, 0], exact[:3, 1])
+    np.testing.assert_allclose(post["highest"], post["u"].max(axis=-1))
+    u = post.predict(np.array([2, 151]))["u"]
+    assert_moments(u[..., 2], *exact[2, :2])
+    assert stats.kstest((u[..., 151] / post["tau"]).ravel(), "norm").pvalue > LEAST_P
+    post.save(tmp_path / "run")
+    pd.testing.assert_frame_equal(jb.load(tmp_path / "run").effects("u"), post.effects("u"))
+    again = jb.load(tmp_path / "run", model=model)
+    np.testing.assert_allclose(again.loo(draws=250).pointwise, grid.left_out(), atol=0.015)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "case", ["numbered from 1", "crossed", "nested", "slopes", "one for each row"]
+)
+def test_the_posterior_is_that_of_the_model_sampled_whole(case):
+    model = jb.from_numpyro(*FOUND[case])
+    post, long_run = jb.sample(model), jb.sample(model.whole, draws=2500)
+    assert "was integrated out" in str(post)
+    for name in {*post} - {"L"}:
+        draws, fewest = long_run[name], long_run.measures[name][:, 1].min()
+        assert_moments(post[name], draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)), fewest)
+    u = long_run["u"].mT if case == "slopes" else long_run["u"]
+    mean, sd = u.mean(axis=(0, 1)).ravel(), u.std(axis=(0, 1)).ravel()
+    assert np.abs((post.effects("u")["mean"] - mean) / sd).max() < 0.15
+    np.testing.assert_allclose(post.effects("u")["sd"], sd, rtol=0.15)
+    assert post.to_datatree(draws=5)["log_likelihood"]["y"].shape == (4, 5, 600)
+
+
+@pytest.mark.thorough
+def test_a_positive_effect_matches_its_conjugate_posterior():
+    def rates(group, count, y):
+        rate = sample("rate", dist.Gamma(3.0, 2.0).expand([count]))
+        sample("other", dist.Normal())
+        sample("y", dist.Poisson(rate[group]), obs=y)
+
+    found = jb.sample(jb.from_numpyro(rates, GROUP, 150, Y)).effects("rate")
+    law = stats.gamma(3 + np.bincount(GROUP, Y), scale=1 / (2 + np.bincount(GROUP)))
+    exact = np.transpose([law.mean(), law.std(), *law.interval(0.95)])
+    assert (np.abs(found - exact) / exact[:, 1:2]).to_numpy().max() < 0.06
