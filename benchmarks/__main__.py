@@ -12,6 +12,7 @@ CLAIMS = (
     "pymc_models",
     "regressions",
     "surrogates",
+    "effects",
     "shared_noise",
     "row_errors",
     "logistic",
@@ -28,7 +29,7 @@ CLAIMS = (
     "accelerator",
     "calibration",
 )
-PACKAGES = ("jax", "numpyro", "pymc", "nutpie", "cmdstanpy", "glum", "numpy", "numba")
+PACKAGES = ("jax", "numpyro", "pymc", "nutpie", "cmdstanpy", "glum", "gpboost", "numpy", "numba")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -35,8 +35,8 @@ INTERNAL = {
     "Fit": "checked design remarks sample sampled scorer",
     "Loo": "of weights",
     "Model": "blame layout log_likelihoods observed on_demand pointwise predict report starts unit "
-    "with_data",
-    "Posterior": "coords dims faults measured measures opened",
+    "with_data as_fitted estimates row_size",
+    "Posterior": "coords dims estimates faults measured measures opened",
     "Runs": "by_setting results",
     "Simulation": "runs scenario tallies",
     "SpreadArtists": "grouping",

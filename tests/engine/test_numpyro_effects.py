@@ -2,10 +2,10 @@
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import deterministic, handlers, plate, sample
+from numpyro import distributions as dist
 from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
