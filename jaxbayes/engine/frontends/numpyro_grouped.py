@@ -104,7 +104,10 @@ class _Fitted(Fitted):
 
     def _free(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """The unconstrained values of the sites that were sampled."""
-        return self._as_sites(super().report(positions), positions.ndim - 1)
+        params = self.layout.unpack(positions)[0]
+        factors = [name for name in self.hierarchy.factors if name not in self._integrated]
+        effects = self.hierarchy.named({name: params[name] for name in factors})
+        return self._as_sites({**self.hierarchy.own(params), **effects}, positions.ndim - 1)
 
     def _drawn(self, positions: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         if not self._integrated:
