@@ -31,7 +31,8 @@ from jaxbayes.engine.target import Target
 from jaxbayes.engine.tracing import compiled, shapes_of, trace
 from jaxbayes.engine.transforms import Array, Layout
 
-_MOST_PARAMETERS, _LARGEST_GROUP = 4000, 8
+_MOST_PARAMETERS, _LARGEST_GROUP, _LARGEST_NORMAL_GROUP = 4000, 8, 50
+_NORMAL_SKEW = 1e-6  # the relative change in a curvature, below which it is constant
 _DIFFERENCE = 0.01  # of a parameter's width
 _NEWTON_STEPS = 3  # where one is not exact
 _MAPPED_AT_ONCE = 256
@@ -167,6 +168,10 @@ def _find(
         fewest = best[0] + 1 if best else min(hubs, 2)
         if np.bincount(labels).max() <= _LARGEST_GROUP and count >= fewest:
             best = count, rest, labels
+    # Failing that, those that are normal given the rest, as under a horseshoe, make one group.
+    (normal,) = np.nonzero((skew < _NORMAL_SKEW) & (degree > 0))
+    if best is None and 2 <= len(normal) <= min(size - 1, _LARGEST_NORMAL_GROUP):
+        best = 1, normal, np.zeros(len(normal), int)
     if best is None:
         return None
     count, rest, labels = best
@@ -179,7 +184,7 @@ def _find(
     given_the_rest = Whitening(near.centre, widths * moves)
     (top,), _ = climb(target, given_the_rest, np.zeros((1, size)))
     reference, step = np.append(top, 0.0)[places], _DIFFERENCE * np.append(widths, 1.0)[places]
-    return Hierarchy(places, reference, step), 1 if skew[rest].max() < 1e-6 else _NEWTON_STEPS
+    return Hierarchy(places, reference, step), 1 if skew[rest].max() < _NORMAL_SKEW else _NEWTON_STEPS
 
 
 def _narrows(
