@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jaxbayes.engine.posterior import Posterior
     from jaxbayes.loading import load
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ConvergenceWarning",
     "Effect",

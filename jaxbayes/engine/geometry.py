@@ -195,6 +195,12 @@ def is_light_tailed(density: Surface, whitening: Whitening, top: np.ndarray) -> 
     return light & (values.max(axis=-1) < top - NEGLIGIBLE_TAIL)
 
 
+def is_rounding_error(density: Surface, points: np.ndarray) -> np.ndarray:
+    """Far out, a density may be a small difference of huge terms, and so have false peaks."""
+    values = density(points[..., None, :] * (1 + 1e-13 * np.arange(4)[:, None]))[0]
+    return ~(np.ptp(values, axis=-1) < 0.05)
+
+
 def _curvature(density: Surface, whitening: Whitening) -> tuple[np.ndarray | None, np.ndarray]:
     """The negative Hessian, for a dense whitening, and the size of its diagonal."""
     probes = np.eye(whitening.size) if whitening.dense else _random_signs(whitening.size)

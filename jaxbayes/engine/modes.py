@@ -15,6 +15,7 @@ from jaxbayes.engine.geometry import (
     farthest_mass,
     fit_to_curvature,
     is_light_tailed,
+    is_rounding_error,
     log_ratios,
     towards_mean,
 )
@@ -133,7 +134,7 @@ class Search:
         best, heaviest = modes[0], Region.of(target, modes[0].whitening)
         if (self.path or not heaviest.clearly_normal) and (names := self._unbounded(best)):
             return Landscape([heaviest], unbounded=names)
-        funnel = any(not mode.reached and mode.value >= best.value for mode in modes)
+        funnel = any(not (mode.reached or -np.inf < mode.value < best.value) for mode in modes)
         if self.path and not (best.reached and heaviest.misfit < _MISLEADING):
             if waypoint := self._better_than(best):
                 return Landscape([Region(waypoint)], funnel=True)
@@ -154,7 +155,7 @@ class Search:
         (top,), (value,) = climb(target, unit, np.zeros((1, first.size)), self.path)
         if not np.isfinite(value):
             raise NotFiniteError
-        modes = [settle(target, unit.at(top))]
+        modes = [self._settled(unit.at(top))]
         if self._unbounded(modes[0]):
             return modes, False
         guide = modes[0].whitening if modes[0].reached else unit
@@ -202,11 +203,18 @@ class Search:
                 tops, values = tops[left], values[left]
             if not len(tops):
                 return
-            checked, mode = len(modes), settle(self.target, guide.at(tops[0]))
+            checked, mode = len(modes), self._settled(guide.at(tops[0]))
             tops, values = tops[1:], values[1:]
             if not self._is_known(mode, modes):
                 modes.append(mode)
             in_vain += 0 if any(mode is m for m in _heavy(modes)) else 1 if mode.reached else 3
+
+    def _settled(self, start: Whitening) -> Mode:
+        if not is_rounding_error(self.target, start.centre):
+            mode = settle(self.target, start)
+            if mode.reached or not is_rounding_error(self.target, mode.whitening.centre):
+                return mode
+        return Mode(start, np.array(-np.inf), np.array(False))
 
     def _is_known(self, mode: Mode, modes: list[Mode]) -> bool:
         centre = mode.whitening.centre[None]
@@ -235,7 +243,8 @@ class Search:
         normals = fit_to_curvature(self.target, Whitening.unit(points, self.target.dense))
         candidates = [mode.whitening, *(normals[k] for k in range(len(points)))]
         narrowed = [Whitening(w.centre, w.scale * by) for w in candidates for by in (1, 0.5, 0.2)]
-        masses = [log_ratios(self.target, whitening).mean() for whitening in narrowed]
+        masses = np.array([log_ratios(self.target, whitening).mean() for whitening in narrowed])
+        masses[is_rounding_error(self.target, np.array([w.centre for w in narrowed]))] = -np.inf
         index = int(np.argmax(np.nan_to_num(masses, nan=-np.inf)))
         return narrowed[index] if index >= 3 else None
 
@@ -262,7 +271,7 @@ class Search:
     def _unbounded(self, mode: Mode) -> tuple[str, ...]:
         """The parameters in a direction along which the density stays up, however far out."""
         target, top, scale = self.target, mode.whitening.centre, mode.whitening.scale
-        if target.density.cost(0).open_ended or not np.isfinite(scale).all():
+        if target.density.cost(0).open_ended or not np.isfinite(scale + mode.value).all():
             return ()
         widths = np.linalg.norm(scale, axis=1) if target.dense else scale
         lengths = np.maximum(np.maximum(1, np.abs(top)), widths)

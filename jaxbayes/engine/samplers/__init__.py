@@ -4,14 +4,14 @@ from jaxbayes.engine.samplers.base import Sampler
 from jaxbayes.engine.samplers.corrected import Corrected
 from jaxbayes.engine.samplers.hmc import Hmc
 from jaxbayes.engine.samplers.noncentred import NonCentred
-from jaxbayes.engine.samplers.nuts import Nuts
+from jaxbayes.engine.samplers.nuts import Nuts, NutsIfEasy
 from jaxbayes.engine.samplers.surrogate import Surrogate
 
 _DIRECT: list[Sampler] = [Corrected(), Hmc(), Nuts()]
 
 
 def _with_funnels(direct: list[Sampler]) -> list[Sampler]:
-    return [NonCentred(direct), *direct, NonCentred(direct, last_resort=True)]
+    return [NutsIfEasy(), NonCentred([Nuts()]), *direct, NonCentred([Nuts()], last_resort=True)]
 
 
 SAMPLERS: dict[str, list[Sampler]] = {

@@ -90,7 +90,7 @@ class NonCentred:
 
         inner = Target(Density(Layout.of({"z": start}, None), traced), data, placement)
         inner = replace(inner, checkpoint=target.checkpoint.part(NonCentred.__name__))
-        whitened = replace(problem, target=inner, starts=start[None], known=None)
+        whitened = replace(problem, target=inner, starts=np.array([start, start]), known=None)
         whitened.report = lambda z: problem.report(mapped(z)[0])
         try:
             draws = first_sound(whitened, self.samplers)
@@ -184,7 +184,9 @@ def _find(
     given_the_rest = Whitening(near.centre, widths * moves)
     (top,), _ = climb(target, given_the_rest, np.zeros((1, size)))
     reference, step = np.append(top, 0.0)[places], _DIFFERENCE * np.append(widths, 1.0)[places]
-    return Hierarchy(places, reference, step), 1 if skew[rest].max() < _NORMAL_SKEW else _NEWTON_STEPS
+    return Hierarchy(places, reference, step), 1 if skew[
+        rest
+    ].max() < _NORMAL_SKEW else _NEWTON_STEPS
 
 
 def _narrows(

@@ -19,7 +19,11 @@ Block = tuple[np.ndarray, np.ndarray]  # positions and stats, each (chain, itera
 _BURN_IN, _JUMPING_BURN_IN = 20, 50
 _WINDOWS, _LAST_WINDOW = (20, 30, 50, 100, 200), 100
 _ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
-_DIAGONAL_ACCEPTANCE = 0.92
+_DIAGONAL_ACCEPTANCE, _FUNNEL_ACCEPTANCE = 0.92, 0.85
+_HOPELESS_STEPS, _HOPELESS_RHAT = (
+    500,
+    1.1,
+)  # together, when a retry would take very long for nothing
 _MOST_RETRIES, _MOST_THINNING = 3, 9
 _NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
 _FEWEST_STEPS = 7  # in a transition, for a posterior that is not normal
@@ -54,6 +58,28 @@ class Plan:
         return f"The first run fell short and was taken further, with {', '.join(changes)}."
 
 
+class NutsIfEasy:
+    """A hierarchy with much data has a neck too, but no mass in it, and then plain NUTS is quickest.
+
+    Where the neck matters, NUTS diverges or mixes slowly, and this declines at the first sign.
+    """
+
+    def prepare(self, problem: Problem) -> None:
+        pass
+
+    def run(self, problem: Problem) -> Draws | Declined:
+        if problem.target.streamed or not problem.landscape.funnel:
+            return Declined("There is no funnel.")
+        regions, hard = problem.landscape.regions, Declined("The funnel's neck holds mass.")
+        chains = Chains(problem, problem.target, len(regions))
+        plan = Plan(_FUNNEL_ACCEPTANCE, thinning=3 if problem.target.cheap else 1)
+        _tune(problem, chains, [replace(region, misfit=np.inf) for region in regions], plan)
+        draws = _draw(problem, chains, [], plan, until_divergence=True)
+        found = problem.judge(draws).diagnostics
+        easy = min(found.min_ess_bulk, found.min_ess_tail) > problem.chains * problem.draws / 6
+        return draws if draws.interrupted or (easy and not found.divergences) else hard
+
+
 class Nuts:
     def prepare(self, problem: Problem) -> None:
         """Nothing, since compiling NUTS would hold up the quicker samplers."""
@@ -71,6 +97,9 @@ class Nuts:
         for _ in range(_MOST_RETRIES + unadapted):
             found = problem.judge(draws).diagnostics
             if (careful := plan.more_careful(found, problem.chains, problem.draws)) == plan:
+                break
+            steps = draws.stats["n_steps"].mean() / plan.thinning
+            if steps > _HOPELESS_STEPS and found.max_rhat > _HOPELESS_RHAT and not unadapted:
                 break
             adapting = careful.warmup_length > 1
             # A run that had no warm-up first gets the usual one.
@@ -101,7 +130,13 @@ def gather(blocks: list[Block], thinning: int) -> tuple[np.ndarray, dict[str, np
     }
 
 
-def _draw(problem: Problem, chains: Chains, blocks: list[Block], plan: Plan) -> Draws:
+def _draw(
+    problem: Problem,
+    chains: Chains,
+    blocks: list[Block],
+    plan: Plan,
+    until_divergence: bool = False,
+) -> Draws:
     """Adds to `blocks`, which may hold the transitions of a run that fell just short."""
     wanted = problem.draws * plan.thinning - sum(positions.shape[1] for positions, _ in blocks)
     problem.progress.stage("Sampling", wanted)
@@ -109,6 +144,8 @@ def _draw(problem: Problem, chains: Chains, blocks: list[Block], plan: Plan) -> 
     try:
         for records in chains.blocks(wanted):
             blocks.append((chains.positions(records), records.stats))
+            if until_divergence and records.stat("diverging").any():
+                break
     except KeyboardInterrupt:
         if not blocks:
             raise
