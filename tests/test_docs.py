@@ -207,7 +207,7 @@ def commands(command, name):
 
 @pytest.mark.thorough
 def test_the_reference_has_every_command_and_its_options():
-    rows = re.findall(r"^\| `(jaxbayes[a-z ]*)[^|]*\|.*\|(.*)\|$", reference("command"), re.M)
+    rows = re.findall(r"^\| `(jaxbayes[a-z -]*)[^|]*\|.*\|(.*)\|$", reference("command"), re.M)
     listed = {name.strip(): set(re.findall(r"--[\w-]+", flags)) for name, flags in rows}
     assert listed == dict(commands(typer.main.get_command(main.app), "jaxbayes"))
 

@@ -101,6 +101,10 @@ class EventOptions:
     cohort: Annotated[str | None, option("Group by first week or month.", "PERIOD")] = None
     window: Annotated[float | None, option("From each user's first event.", "DAYS")] = None
     trend: Annotated[str | None, option("Compare each week or month.", "PERIOD")] = None
+    before: Annotated[str | None, option("A launch; adjusts for activity until then.", "TIME")] = (
+        None
+    )
+    joined: Annotated[str | None, option("When each user signed up.")] = None
     time_format: Annotated[str | None, option("Like %d/%m/%Y.", "FORMAT")] = None
 
     def arguments(self) -> dict[str, Any]:
@@ -157,7 +161,8 @@ class FitOutputs(Shown):
             count = result.write_scores(source, self.scores, level=level, device=device)
             print(f"Wrote {count:,} scores to {self.scores}.", file=sys.stderr)
         if self.report and not interrupted:
-            result.report(self.report, None if row is None else source, row=row, level=level)
+            rereads = row is not None or (result.plan and result.plan.window.trend)
+            result.report(self.report, source if rereads else None, row=row, level=level)
             print(f"Wrote the report to {self.report}.", file=sys.stderr)
         if self.as_json:
             print_json(fit_as_json(result, level))
@@ -300,6 +305,24 @@ def compare_columns(
 
 
 @app.command()
+def changes(
+    saved: Saved,
+    log: Annotated[str, Argument(metavar="FILE", help="One row for each event; or a glob.")],
+    output: Output = None,
+    level: Level = 0.95,
+    as_json: AsJson = False,
+) -> None:
+    """Say whose activity is falling over a trend, the surest first."""
+    check_outputs([saved, log], table=output)
+    from jaxbayes.engagement.result import EventFit
+
+    if not isinstance(result := _load(saved), EventFit):
+        raise InputError(f"{saved} is a fit to a table. Fit a log, with events --trend month.")
+    found = result.changes(log, level=level)
+    show_rows([found.sort_values("prob_falling", ascending=False, kind="stable")], output, as_json)
+
+
+@app.command()
 def check(
     saved: Saved,
     data: Annotated[
@@ -437,6 +460,8 @@ def comparisons_as_text(fit: "Fit", level: float, baseline: str | None = None) -
 
     scores = fit.compare(baseline=baseline, level=level)
     heading = f"Difference in engagement, in population sds, with a {percent(level)} interval:"
+    if fit.experiment:
+        heading = heading.replace("Difference", "Difference in differences")
     if fit.metrics is None:
         return f"{heading}\n{scores.as_text()}"
     columns = fit.compare_columns(baseline=baseline, level=level)

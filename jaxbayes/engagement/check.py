@@ -338,7 +338,7 @@ class Check:
             f"The groups do not share one line (see {where}), so their comparison depends on "
             "which columns are used.",
             ("comparison",),
-            "Compare the groups column by column.",
+            "Compare the groups column by column, with compare_columns.",
         )
 
     @property

@@ -1,6 +1,6 @@
 """`compare_columns`: groups compared in single columns, with no fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -45,9 +45,9 @@ def compare_columns(
         >>> jb.engagement.compare_columns("users.csv", group="arm", columns=["retained"])
     """
     level = interval_level(level)
-    if columns is not None:
-        several = isinstance(columns, Iterable) and not isinstance(columns, str)
-        columns = list(columns) if several else [str(columns)]
+    if isinstance(columns, str | int):
+        columns = [columns]
+    columns = None if columns is None else list(columns)
     source = open_source(data, columns or ())
     head = source.head
     spec = read_spec(head, columns=columns, id=id, group=group, covariates=covariates)

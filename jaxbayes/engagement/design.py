@@ -10,7 +10,9 @@ import pyarrow as pa
 from msgspec import Meta
 
 from jaxbayes.engagement.covariates import Covariates
+from jaxbayes.engagement.experiment import Experiment
 from jaxbayes.engagement.groups import Label, match_groups
+from jaxbayes.engagement.partial import Habits
 from jaxbayes.engagement.pseudo_rows import PseudoRows
 from jaxbayes.engagement.spec import Finite, KnownNoise, Stated, Variant
 from jaxbayes.engagement.transforms import ColumnTransform
@@ -78,6 +80,8 @@ class EventPlan:
     window: Window
     open_ended: bool  # whether the window moves on with the log
     variances: tuple[Annotated[float, Meta(gt=0, le=1e308)], ...] = ()  # of a score, by class
+    habits: Habits | None = None  # to score users who were seen for part of the window
+    experiment: Experiment | None = None  # for groups within a trend
 
     @property
     def label(self) -> str | None:
@@ -87,7 +91,7 @@ class EventPlan:
         return "cohort" if self.window.cohort else self.columns.group
 
     def table(self, source: str, user: str, rows: Activity) -> Table:
-        labels = {self.label: rows.labels} if self.label else {}
+        labels = ({self.label: rows.labels} if self.label else {}) | rows.about
         user = "id" if loosely(user) in {*map(loosely, labels), *rows.signals} else user
         return Table.of(
             f"the users of {source}", pa.table({user: rows.ids, **labels, **rows.signals})

@@ -12,7 +12,8 @@ from jaxbayes.checks import interval_level
 from jaxbayes.engagement.anchoring import to_population
 from jaxbayes.engagement.check import Check
 from jaxbayes.engagement.design import Design, EventPlan
-from jaxbayes.engagement.frames import Comparison, column_comparison
+from jaxbayes.engagement.experiment import Experiment
+from jaxbayes.engagement.frames import Comparison, column_comparison, differences_in_differences
 from jaxbayes.engagement.groups import Label, index_of
 from jaxbayes.engagement.intervals import Resampling
 from jaxbayes.engagement.line import Line, heights_at
@@ -53,6 +54,11 @@ class Estimate:
     @property
     def users(self) -> int:
         return int(self.counts[0] if self.plan and self.plan.window.trend else self.counts.sum())
+
+    @property
+    def experiment(self) -> Experiment | None:
+        """What is kept of the groups within a trend, if there are any."""
+        return self.plan.experiment if self.plan else None
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -135,10 +141,13 @@ class Estimate:
         Returns:
             A row for each other group: group, baseline, difference, low, high, prob_greater, and
             each `<column>_difference`, of means in its own units, adjusted for any covariates.
+            Groups within a trend get a row for each later period, with differences in differences.
 
         Example:
             >>> jb.engagement.fit("users.csv", group="arm").compare(baseline="control")
         """
+        if self.experiment:
+            return differences_in_differences(self.experiment, baseline, interval_level(level))[0]
         design, shift = self.design, self.scorer.line.by_group[0]
         if not design.groups:
             raise InputError("This fit has no groups to compare. Fit again with group=.")
@@ -181,6 +190,8 @@ class Estimate:
         """
         if not self.groups:
             raise InputError("This fit has no groups to compare. Fit again with group=.")
+        if self.experiment:
+            return differences_in_differences(self.experiment, baseline, interval_level(level))[1]
         if self.metrics is None:
             raise InputError(
                 "This fit was saved by an earlier release, without the columns' spreads. Fit "

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxbayes.digits import plain
 from jaxbayes.engagement.estimate import Estimate
-from jaxbayes.engagement.frames import extreme_notes
+from jaxbayes.engagement.frames import extreme_notes, when
 
 _NEARLY_ALL = 0.8  # of the score
 _MOST_NAMED = 4
@@ -27,7 +27,7 @@ def differing(columns: pd.DataFrame, level: float, quoted: Callable[[str], str])
         return [f"No column clearly differs{many}.", *extreme]
     told = [
         f"{row['column']} is {_size(row['difference'], row['relative'])} in "
-        f"{quoted(row['group'])}{' in ' + row['period'] if 'period' in row else ''}"
+        f"{quoted(row['group'])}{when(row.get('period'))}"
         for row in clear[:_MOST_NAMED].to_dict("records")
     ]
     more = f"; and {len(clear) - len(told):,} more" * (len(clear) > len(told))

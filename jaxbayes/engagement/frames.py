@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbayes.digits import plain, to_precision
+from jaxbayes.engagement.experiment import AFTER, Experiment
 from jaxbayes.engagement.groups import Label, index_of
 from jaxbayes.engagement.metrics import Metrics
 
@@ -58,7 +59,9 @@ def _cells(frame: pd.DataFrame) -> pd.DataFrame:
     cells = frame.copy()
     for name in floats:
         if name in _ESTIMATES and {"low", "high"} <= {*floats}:
-            cells[name] = [*map(to_precision, frame[name], (frame["high"] - frame["low"]) / 4)]
+            spread = (frame["high"] - frame["low"]) / 4
+            spread = spread.clip(0.01, 0.99) if "change" in floats else spread
+            cells[name] = [*map(to_precision, frame[name], spread)]
         elif name in _MAIN[-2:]:
             cells[name] = frame[name].map("{:.3f}".format)
         elif name != frame.columns[0]:  # which may hold ids
@@ -88,8 +91,31 @@ def column_comparison(metrics: Metrics, baseline: object, level: float) -> Compa
     return Comparison(labels | found | sizes | extremes)
 
 
+def differences_in_differences(
+    experiment: Experiment, baseline: object, level: float
+) -> tuple[Comparison, Comparison]:
+    """Of the score, and of the columns."""
+    changes, size = experiment.changes, len(experiment.changes.columns) // len(experiment.periods)
+    frame = column_comparison(changes, baseline, level)
+    base = changes.groups.index(frame["baseline"].tolist()[0])
+    # Where the group would be, had it changed as the baseline did.
+    frame["baseline_mean"] = np.delete(experiment.levels, base, 0).ravel() - frame["difference"]
+    frame["relative"] = relative(frame["difference"].to_numpy(), frame["baseline_mean"].to_numpy())
+    place = np.arange(len(frame))
+    frame.insert(0, "period", np.array(experiment.periods)[place // size % len(experiment.periods)])
+    scores = frame[place % size == 0].loc[:, :"prob_greater"].drop(columns="column")
+    for index, name in enumerate(changes.columns[1:size], 1):
+        scores[f"{name}_difference"] = frame["difference"].to_numpy()[index::size]
+    return scores.reset_index(drop=True), frame[place % size > 0].reset_index(drop=True)
+
+
 def relative(difference: np.ndarray, usual: np.ndarray) -> np.ndarray:
     return difference / np.where(usual == 0, np.nan, np.abs(usual))
+
+
+def when(period: str | None) -> str:
+    """To follow a group's name."""
+    return "" if period is None else " after the launch" if period == AFTER else f" in {period}"
 
 
 _NOTED = "group", "column", "difference", "extreme_users", "without_extremes"
@@ -100,7 +126,7 @@ def extreme_notes(frame: pd.DataFrame) -> list[str]:
     decided = pd.DataFrame(frame)[frame["extreme_users"] > 0]
     return [
         f"A few extreme users decide {row['column']} for {row['group']}"
-        f"{' in ' + row['period'] if 'period' in row else ''}: without the {row['extreme_users']} "
+        f"{when(row.get('period'))}: without the {row['extreme_users']} "
         f"most extreme, the difference is {plain(row['without_extremes'], 2, '+')}, not "
         f"{plain(row['difference'], 2, '+')}."
         for row in decided.to_dict("records")

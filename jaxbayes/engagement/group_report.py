@@ -8,6 +8,7 @@ import pandas as pd
 from jaxbayes.digits import chance, percent, plain, signed
 from jaxbayes.engagement.estimate import Estimate
 from jaxbayes.engagement.findings import clear_rows, differing, disagreement, dominance
+from jaxbayes.engagement.frames import when
 from jaxbayes.engagement.groups import Label
 from jaxbayes.files import PathLike
 from jaxbayes.report.page import Bar, Block, Grid, Verdict, write_page
@@ -15,6 +16,12 @@ from jaxbayes.report.page import Bar, Block, Grid, Verdict, write_page
 _MOST_GROUPS = 20
 _MOST_ROWS = 15  # of the table of columns, before the rest are folded away
 _MOST_FOLDED = 500
+_BANDS = (
+    "Almost surely falling (95% or more)",
+    "Probably falling (80 to 95%)",
+    "Perhaps falling (50 to 80%)",
+    "Probably steady or rising",
+)
 _CAUSE = "Only random assignment to groups makes a difference an effect."
 
 
@@ -31,10 +38,42 @@ def group_section(fit: Estimate, level: float) -> GroupSection:
     if fit.metrics is None:
         return GroupSection([finding, *dominance(fit)], [table])
     columns = fit.compare_columns(level=level)
+    if fit.experiment:  # the table of the score has the other periods
+        columns = columns[columns["period"] == fit.experiment.periods[-1]]
     findings = [finding, *differing(columns, level, _quoted)]
     findings += [*disagreement(fit, scores, clear_rows(columns, level)), *dominance(fit)]
     adjusted = " They are adjusted for the covariates." * bool(fit.design.variant.covariates)
     return GroupSection(findings, [table, *_columns(columns, level, adjusted)])
+
+
+def falling_section(fit: Estimate, changes: pd.DataFrame | None) -> GroupSection:
+    """Counts only, as the page holds no id."""
+    if not (fit.plan and fit.plan.window.trend):
+        return GroupSection([], [])
+    listing = "For the users themselves, call fit.changes(log) or run jaxbayes engagement changes."
+    if changes is None:
+        return GroupSection([], [f"This needs the log, as the page's data. {listing}"])
+    bands = np.digitize(1 - changes["prob_falling"], [0.05, 0.2, 0.5], right=True)
+    rows: list[list[str | Bar]] = []
+    for band, name in enumerate(_BANDS):
+        some = changes["change"][bands == band]
+        share, typical = len(some) / len(changes), 100 * some.median() if len(some) else np.nan
+        size = plain(typical, 2, "+") + "%" * bool(len(some))
+        rows.append([name, f"{len(some):,}", Bar(0, share, f"{share:.1%}", muted=band > 1), size])
+    caption = (
+        "A user is falling if they are active at least a fifth less often in the second half of "
+        "the log than in the first. That is against the typical user: what all users share, such "
+        "as a season, does not count. "
+        f"{listing}"
+    )
+    falling = np.count_nonzero(bands == 0)
+    finding = (
+        f"Users whose activity is almost surely falling, against the typical user's: {falling:,} "
+        f"of {len(changes):,}."
+    )
+    return GroupSection(
+        [finding], [Grid(["Users who are", "Number", "Share", "Median change"], rows, caption)]
+    )
 
 
 def write_column_report(columns: pd.DataFrame, path: PathLike, level: float) -> None:
@@ -45,14 +84,24 @@ def write_column_report(columns: pd.DataFrame, path: PathLike, level: float) -> 
 
 
 def _scores(fit: Estimate, frame: pd.DataFrame, level: float) -> tuple[str, Grid]:
-    baseline, groups = fit.groups[0], list[Any](frame.assign(users=fit.counts[1:]).itertuples())
+    experiment, baseline = fit.experiment, frame["baseline"].iloc[0]
+    users = np.repeat(experiment.users, len(experiment.periods)) if experiment else fit.counts
+    groups = list[Any](frame.assign(users=users[-len(frame) :]).itertuples())
     places = int(np.clip(1 - np.floor(np.log10((frame.high - frame.low).min() or 1)), 2, 5))
+    what = f"change in engagement since {experiment.since}," if experiment else "mean engagement"
     caption = (
-        f"Each group's mean engagement less that of {_quoted(baseline)} ({fit.counts[0]:,} users), "
+        f"Each group's {what} less that of {_quoted(baseline)} ({users[0]:,} users), "
         "in sds of all users. The upright line is no difference; an interval that crosses it is "
         f"grey. {_CAUSE}"
     )
-    finding = _finding(groups, baseline, level, places)
+    if experiment:
+        last = [group for group in groups if group.period == experiment.periods[-1]]
+        finding = (
+            f"{_finding(last, baseline, level, places)} That is{when(last[0].period)}, and allows "
+            f"for how the groups stood in {experiment.since}."
+        )
+    else:
+        finding = _finding(groups, baseline, level, places)
     if len(groups) > _MOST_GROUPS:
         groups.sort(key=lambda group: -group.difference)
         half = _MOST_GROUPS // 2
@@ -93,10 +142,10 @@ def _finding(groups: list[Any], baseline: Label, level: float, places: int) -> s
 
 def _columns(frame: pd.DataFrame, level: float, remark: str) -> list[Block]:
     """Each bar has a scale of its own, as each column has its own units."""
-    several = frame["group"].nunique() > 1 or "period" in frame
+    several, during = frame["group"].nunique() > 1, when(frame.iloc[0].get("period"))
 
     def cells(row: Any) -> list[str | Bar]:
-        name = f"{row.column}: {_name(row)}" if several else row.column
+        name = f"{row.column}: {row.group}" if several else row.column
         if not np.isfinite(row.difference):
             return [name, plain(np.nan), Bar(0, 0), "too few users", plain(np.nan), plain(np.nan)]
         reach = max(-row.low, row.high, row.high - row.low) or 1.0
@@ -110,10 +159,14 @@ def _columns(frame: pd.DataFrame, level: float, remark: str) -> list[Block]:
         ]
 
     baseline = _quoted(frame["baseline"].iloc[0])
-    head = "Column", f"Mean in {baseline}", "Difference", f"{percent(level)} interval"
-    head = *head, "Change", "Chance it is higher"
+    usual = f"Had it changed like {baseline}" if "period" in frame else f"Mean in {baseline}"
+    what = "change" if "period" in frame else "mean"
+    interval = f"{percent(level)} interval"
+    head = "Column", usual, "Difference", interval, "Change", "Chance it is higher"
     who = "each group" if several else _quoted(frame["group"].iloc[0])
-    caption = f"The mean of {who} less that of {baseline}, in each column's own units.{remark}"
+    caption = (
+        f"The {what} of {who}{during} less that of {baseline}, in each column's own units.{remark}"
+    )
     if frame["extreme_users"].any():
         caption += " A few extreme users decide the differences marked *."
     surest = (frame["prob_greater"] - 0.5).abs().rank(method="first", ascending=False)
@@ -135,7 +188,7 @@ def _bar(row: Any, unit: float, span: tuple[float, float], text: str) -> Bar:
 
 
 def _name(row: Any) -> str:
-    return f"{row.group}, {row.period}" if hasattr(row, "period") else str(row.group)
+    return f"{row.group}{when(getattr(row, 'period', None))}"
 
 
 def _quoted(name: Label) -> str:

@@ -201,7 +201,11 @@ def user_sds(
     ratio = (telling * squares / variances[classes].sum(axis=0)).sum(axis=0) / splits.clip(1)
     weight = np.minimum(splits, own_sessions - 1).clip(0)
     ratio = (weight * ratio + _WEIGHT_OF_OTHERS) / (weight + _WEIGHT_OF_OTHERS)
-    return np.sqrt(ratio * variances[_class_of(own_sessions)])
+    return np.sqrt(ratio) * class_sds(variances, own_sessions)
+
+
+def class_sds(variances: np.ndarray, sessions: np.ndarray) -> np.ndarray:
+    return np.sqrt(variances[_class_of(sessions)])
 
 
 def _pairs(scores: np.ndarray, sessions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from jaxbayes.digits import alike, chance, percent, plain, signed
 from jaxbayes.engagement.design import Users
 from jaxbayes.engagement.estimate import Estimate
-from jaxbayes.engagement.group_report import group_section
+from jaxbayes.engagement.group_report import falling_section, group_section
 from jaxbayes.engagement.scores import ChosenRow, Scorer, score_users
 from jaxbayes.engagement.transforms import centred_ranks, nearest_seen
 from jaxbayes.engine.diagnostics import LEAST_ESS, MOST_RHAT
@@ -30,18 +31,24 @@ _LEAST_GAP = 0.005  # a smaller one is of no use, however sure
 
 
 def write_report(
-    fit: Estimate, path: PathLike, users: Users | None, chosen: ChosenRow | None, level: float
+    fit: Estimate,
+    path: PathLike,
+    users: Users | None,
+    chosen: ChosenRow | None,
+    level: float,
+    changes: pd.DataFrame | None,
 ) -> None:
-    groups = group_section(fit, level)
+    groups, falling = group_section(fit, level), falling_section(fit, changes)
     found = None if users is None else rank_outcome(users, fit.scorer)
     outcome = _outcome_blocks(fit.design.outcome, found, users is not None)
-    findings = [*groups.findings, *map(str, outcome[:1] if found else [])]
+    findings = [*groups.findings, *falling.findings, *map(str, outcome[:1] if found else [])]
     write_page(
         path,
         "Engagement report",
         {
             "": [_verdict(fit, findings), _facts(fit), _MEANING],
             "Group differences": groups.blocks,
+            "Who is falling": falling.blocks,
             "The data and the fitted curve": [_curve(fit, users, chosen, level)],
             f"Row {chosen.number:,}" if chosen else "Row": _row(fit, chosen, level),
             "Typical users": _typical(fit),
@@ -87,6 +94,9 @@ def _verdict(fit: Estimate, findings: list[str]) -> Verdict:
 
 def _facts(fit: Estimate) -> Facts:
     counts = {"Users": fit.users, "Columns": len(fit.columns), "Groups": len(fit.groups)}
+    if fit.plan and fit.plan.window.trend:
+        groups = len(fit.experiment.users) if fit.experiment else 0
+        counts |= {"Groups": groups, "Periods": len(fit.groups)}
     counts["Columns set aside"] = len(fit.set_aside)
     return Facts({name: f"{count:,}" for name, count in counts.items() if count})
 

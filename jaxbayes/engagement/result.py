@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,18 +18,21 @@ from jaxbayes.engagement import storage
 from jaxbayes.engagement.check import Check, IntervalSource
 from jaxbayes.engagement.design import SAMPLED_USERS, Design, EventPlan, Time, Users, with_outcome
 from jaxbayes.engagement.estimate import Estimate
-from jaxbayes.engagement.intervals import user_sds
+from jaxbayes.engagement.frames import Comparison
+from jaxbayes.engagement.intervals import class_sds, user_sds
+from jaxbayes.engagement.partial import NODE_WEIGHTS
 from jaxbayes.engagement.residuals import check_users
 from jaxbayes.engagement.scores import ChosenRow
 from jaxbayes.engagement.spec import Data
+from jaxbayes.engagement.windows import batches_of, moved, window_for
 from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 from jaxbayes.files import PathLike, check_outputs
-from jaxbayes.readers.activity import Activity, Window, activity
 from jaxbayes.readers.events import open_log
 from jaxbayes.readers.sources import open_source
 from jaxbayes.readers.table import Table, loosely
-from jaxbayes.readers.times import DAY, as_text, as_time
+from jaxbayes.readers.times import as_time
+from jaxbayes.readers.timing import timing
 from jaxbayes.report.tables import write_table
 from jaxbayes.threads import core_count, each_on_cores
 
@@ -179,7 +181,7 @@ class Fit(Estimate):
         level = interval_level(level)
         check_outputs([data] if isinstance(data, str | os.PathLike) else [], path, table=None)
         chosen = self._chosen_row(data, row, level)
-        write_report(self, path, self._sampled(data), chosen, level)
+        write_report(self, path, self._sampled(data), chosen, level, self._changes(data, level))
 
     def _repr_html_(self) -> str:
         from jaxbayes.engagement.report import notebook_html  # which loads jinja2
@@ -205,6 +207,10 @@ class Fit(Estimate):
         if (count := np.count_nonzero(~np.isnan(users.values).all(axis=0))) < 5:
             raise InputError(f"At least 5 rows with values are needed, and the data have {count}.")
         return users
+
+    def _changes(self, data: Data | None, level: float) -> pd.DataFrame | None:
+        """For the page. Only a trend has any."""
+        return None
 
     def _chosen_row(self, data: Data | None, row: int | None, level: float) -> ChosenRow | None:
         if row is None:
@@ -238,70 +244,80 @@ class EventFit(Fit):
         Example:
             >>> fit.until("2024-07-01").score("orders.csv")
         """
-        window = _moved(self.plan.window, as_time("end", end) or self.plan.window.end)
+        window = moved(self.plan.window, as_time("end", end) or self.plan.window.end)
         return replace(self, plan=replace(self.plan, window=window, open_ended=False))
 
     def activity(self, events: Data) -> pd.DataFrame:
-        """The log `events` as it is scored: a row for each user, and a column for each signal.
+        """The totals of the log `events`: a row for each user, and a column for each signal.
 
         Example:
             >>> fit.activity("orders.csv").describe()
         """
+        tables = (batch.totals for batch in batches_of(events, self.plan, most_halved=0))
+        frames = (pd.DataFrame({name: t.as_written(name) for name in t.names}) for t in tables)
+        return pd.concat(frames, ignore_index=True)
 
-        def frame(table: Table) -> pd.DataFrame:
-            return pd.DataFrame({name: table.as_written(name) for name in table.names})
+    def changes(self, events: Data, *, level: float = 0.95) -> Comparison:
+        """How each user's rate of activity changed over a trend, against the typical user's.
 
-        return pd.concat(self._each(events, frame), ignore_index=True)
+        Args:
+            events: the log of all users, since they are measured against each other.
+            level: the probability of the intervals.
+
+        Returns:
+            A row for each user, in order of id: id, change, low, high, prob_falling. A change of
+            -0.5 means half the rate in the second half of the window as in the first, and to be
+            falling is to be down by a fifth or more.
+
+        Example:
+            >>> fit.changes("orders.csv").nlargest(20, "prob_falling")
+        """
+        from jaxbayes.engagement.changes import FEWEST_USERS, user_changes  # loads scipy.optimize
+
+        level = interval_level(level)
+        if not self.plan.window.trend:
+            raise InputError("changes needs a trend. Fit again with trend='week' or trend='month'.")
+        with open_log(events, self.plan.columns) as log:
+            found = timing(log, window_for(log, self.plan))
+        if len(found.ids) < FEWEST_USERS:
+            raise InputError(
+                f"{log.source} has {len(found.ids)} users in the trend's whole periods, and "
+                f"changes needs {FEWEST_USERS} to measure them against each other. Give the whole "
+                "log, and pick users from the result."
+            )
+        columns = user_changes(found, level)
+        name = "id" if loosely(log.user) in columns else log.user
+        return Comparison({name: found.ids.to_pandas(), **columns})
 
     def score_chunks(
         self, data: Data, *, level: float = 0.95, device: str = "auto"
     ) -> Iterator[pd.DataFrame]:
         level, device, plan = interval_level(level), device_name(device), self.plan
-        for table, rows in self._tables(data, most_halved=np.inf):
-            frame = self.scorer.score(table, level, device)
+        variances = np.array(plan.variances)
+        for batch in batches_of(data, plan, most_halved=np.inf):
+            frame, rows = self.scorer.score(batch.table, level, device), batch.rows
             halves = self.scorer.score_halves(plan, rows, device), rows.halves["sessions"]
-            sd = user_sds(np.array(plan.variances), rows.signals["sessions"], *halves)
+            sd = user_sds(variances, rows.signals["sessions"], *halves)
+            if batch.completions:
+                low, high = (self.scorer.score(t, level, device) for t in batch.completions[::2])
+                gaps = NODE_WEIGHTS @ [
+                    (f["score"] - frame["score"]) ** 2 for f in (low, frame, high)
+                ]
+                usual = class_sds(variances, batch.table.numbers("sessions"))
+                sd = np.where(batch.partly_seen, np.sqrt(usual**2 + gaps), sd)
+                frame["percentile"] = NODE_WEIGHTS @ [f["percentile"] for f in (low, frame, high)]
             width = ndtri((1 + level) / 2) * sd
             if plan.window.trend or plan.window.returning:
                 frame.insert(1, plan.label, rows.labels.to_pandas())
             yield frame.assign(sd=sd, low=frame["score"] - width, high=frame["score"] + width)
 
     def _each(self, data: Data, function: Callable[[Table], Result]) -> Iterator[Result]:
-        return (function(table) for table, _ in self._tables(data, most_halved=0))
+        return (function(batch.table) for batch in batches_of(data, self.plan, most_halved=0))
 
-    def _tables(self, events: Data, most_halved: float) -> Iterator[tuple[Table, Activity]]:
-        plan, window = self.plan, self.plan.window
-        with open_log(events, plan.columns) as log:
-            if plan.open_ended and log.last >= window.end:
-                log.require_no_strays(early=False, late=True)
-                window = _moved(window, log.days[1])
-                warnings.warn(
-                    f"The window now ends on {as_text(window.end)}, with the log.", stacklevel=2
-                )
-            covered = min(window.end, log.last) - max(window.start, log.first)
-            if window.days_each or window.trend:
-                window = replace(window, end=min(window.end, log.days[1]))
-            elif 0 <= covered < 0.7 * window.days * DAY:
-                warnings.warn(
-                    f"{log.source} covers only part of the window, from {as_text(window.start)} to "
-                    f"{as_text(window.end)}. Its users count as inactive for the rest.",
-                    stacklevel=2,
-                )
-            empty = log.last < window.start or log.first >= window.end
-            for rows in () if empty else activity(log, plan.columns, window, most_halved):
-                yield plan.table(log.source, log.user, rows), rows
-            if empty or not log.database.sql("SELECT 1 FROM windows LIMIT 1").fetchall():
-                raise InputError(
-                    f"{log.source} runs from {as_text(log.first)} to {as_text(log.last)}, and has "
-                    f"no user for the window from {as_text(window.start)} to "
-                    f"{as_text(window.end)}. Move the window, with until(end) or score --end."
-                )
-
-
-def _moved(window: Window, end: int) -> Window:
-    """Users' own windows and a trend's periods keep their lengths, so those need no new start."""
-    fixed = window.days_each or window.trend
-    return replace(window, start=window.start + (0 if fixed else end - window.end), end=end)
+    def _changes(self, data: Data | None, level: float) -> pd.DataFrame | None:
+        if data is None or not self.plan.window.trend:
+            return None
+        return self.changes(data, level=level)
 
 
 def load(path: PathLike) -> Fit:

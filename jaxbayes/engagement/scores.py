@@ -119,13 +119,17 @@ class Scorer:
         users, pivot = self.read(table)
         return _log_densities(users, self.draws, pivot)
 
+    def roughly(self, table: Table, device: str = "auto") -> np.ndarray:
+        """(score and sd, user), with the parameters at their means."""
+        users, pivot = self.read(table)
+        return score_users(users, self.central, pivot, device)[:2]
+
     def score_halves(self, plan: EventPlan, rows: Activity, device: str = "auto") -> np.ndarray:
         """(half, user), for the halves of the users' sessions."""
 
         def score(half: int) -> np.ndarray:
             signals = {name: halves[half] for name, halves in rows.halves.items()}
-            users, pivot = self.read(plan.table("", "", rows._replace(signals=signals)))
-            return score_users(users, self.central, pivot, device)[0]
+            return self.roughly(plan.table("", "", rows._replace(signals=signals)), device)[0]
 
         return np.array([score(half) for half in range(len(rows.halves["sessions"]))])
 

@@ -29,7 +29,7 @@ VERSION = 3
 _KINDS = {"counts": "i", "stats/diverging": "b"}
 _POSITIVE = ("unit", "draws/sigma", "draws/component_sd", "draws/outlier_scale")
 _NOT_NEGATIVE = ("counts", "draws/noise_sd", "draws/component_weight", "draws/outlier_share")
-_MAY_HAVE_GAPS = ("means", "check", "measures", "stats", "metrics")
+_MAY_HAVE_GAPS = ("means", "check", "measures", "stats", "metrics", "plan")
 
 _FIELDS = get_type_hints(Estimate, include_extras=True) | {"posterior": Record}
 
@@ -128,6 +128,10 @@ def _shapes(fit: Estimate) -> dict[str, tuple[int, ...]]:
     }
     if fit.metrics:
         shapes |= {f"metrics/{name}": shape for name, shape in fit.metrics.shapes.items()}
+    if experiment := fit.plan and fit.plan.experiment:
+        own = experiment.changes.shapes
+        shapes |= {f"plan/experiment/changes/{name}": shape for name, shape in own.items()}
+        shapes["plan/experiment/levels"] = own["means"]
     for name, axes in axes_of(design).items():
         lengths = [len(labels) for labels in axes.values()]
         shapes[f"draws/{name}"] = (*run, *lengths)
@@ -164,10 +168,9 @@ def _agrees(fit: Estimate) -> bool:
             or (check.names, check.labels, [*check.terms])
             == (columns, design.groups, covariates.terms)
         )
-        and (
-            not plan
-            or (plan.window.start < plan.window.end and len(plan.variances) == len(CLASSES))
-        )
+        and (not plan or plan.window.start <= plan.window.opens < plan.window.end)
+        and (not plan or len(plan.variances) == len(CLASSES))
+        and (not plan or all(part.is_whole for part in (plan.habits, plan.experiment) if part))
     )
 
 
@@ -215,6 +218,8 @@ def _from_format_2(old: Json, members: dict[str, np.ndarray]) -> Json:
         check["intervals"] = "splits" if old["plan"] else "model"
     if plan := old["plan"]:
         plan["window"] |= {"early_users": bool(plan["window"]["trend"]), "returning": False}
+        plan["window"]["before"] = plan["columns"]["joined"] = None
+        plan |= dict.fromkeys(("habits", "experiment"))
         # A bare array's columns were kept as numbers.
         plan["columns"] = json.loads(json.dumps(plan["columns"]), parse_int=str)
     return (

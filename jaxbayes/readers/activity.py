@@ -30,10 +30,16 @@ class Window:
     trend: Period | None = None
     early_users: bool = False  # a trend follows those seen before it, as fits in format 2 do
     returning: bool = False  # a cohort holds all who were away for a window, new or not
+    before: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None  # an experiment's launch
+
+    @property
+    def opens(self) -> int:
+        """When signals start to count. What lies between `start` and this is a covariate."""
+        return self.start if self.before is None or self.trend else self.before
 
     @property
     def days(self) -> float:
-        return self.days_each or _TREND_DAYS.get(self.trend or "") or (self.end - self.start) / DAY
+        return self.days_each or _TREND_DAYS.get(self.trend or "") or (self.end - self.opens) / DAY
 
 
 class Activity(NamedTuple):
@@ -41,21 +47,26 @@ class Activity(NamedTuple):
     labels: pa.ChunkedArray  # the group, cohort or period
     signals: dict[str, np.ndarray]
     halves: dict[str, np.ndarray]  # (half, row): each split's first half, then each one's second
+    about: dict[str, pa.ChunkedArray]  # totals before a launch, or the groups within a trend
+    joined: np.ndarray  # when each user did, if that is stated and inside the window; else `opens`
 
 
 def activity(
-    log: EventLog, columns: EventColumns, window: Window, most_halved: float
+    log: EventLog, columns: EventColumns, window: Window, most_halved: float, whole: bool = False
 ) -> Iterator[Activity]:
-    """In order of id, some users at a time. Evenly spaced rows, about so many, are halved."""
+    """In order of id, some users at a time. Evenly spaced rows, about so many, are halved.
+
+    With `whole`, users who joined after the window's first day are left out.
+    """
     sql = log.database.sql
-    sql(
-        "CREATE OR REPLACE TEMP TABLE users AS SELECT id, min(t) AS first, count(*) AS events, "
-        "(min((t, label)) FILTER (label IS NOT NULL))[2] AS label FROM events GROUP BY id"
-    )
+    kept = f"coalesce(joined < low + {DAY}, true)" if whole else "true"
+    about = _about(log, columns, window)
     sql(
         "CREATE OR REPLACE TEMP TABLE windows AS SELECT *, row_number() OVER running - 1 AS place, "
         f"(sum(events + {_EVENTS_A_ROW}) OVER running // {_EVENTS_AT_ONCE})::INTEGER AS batch "
-        f"FROM ({_windows(window)}) WINDOW running AS (ORDER BY id, low ROWS UNBOUNDED PRECEDING)"
+        f"FROM ({window_query(log, window)}) "
+        "JOIN (SELECT id, joined, label AS own_label FROM users) USING (id) "
+        f"WHERE {kept} WINDOW running AS (ORDER BY id, low ROWS UNBOUNDED PRECEDING)"
     )
     batches = sql(
         "SELECT batch, min(place), count(*) FROM windows GROUP BY 1 ORDER BY 1"
@@ -63,18 +74,42 @@ def activity(
     step = max(1, int(sum(count for *_, count in batches) / most_halved)) if most_halved else 0
     for batch, before, count in batches:
         rows = sql(
-            f"SELECT id, label FROM windows WHERE batch = {batch} ORDER BY place"
+            f"SELECT {', '.join(['id, label, greatest(joined, low)', *about.values()])} "
+            f"FROM windows {'LEFT JOIN earlier USING (id)' * (window.opens > window.start)} "
+            f"WHERE batch = {batch} ORDER BY place"
         ).to_arrow_table()
         sql(
             f"CREATE OR REPLACE TEMP TABLE own AS SELECT (place - {before})::INTEGER AS row, "
-            f"e.* EXCLUDE (id, label, t), high - t AS age, (t - low) // {7 * DAY} AS week "
+            f"e.* EXCLUDE (id, label, t, joined), high - t AS age, (t - low) // {7 * DAY} AS week "
             "FROM events e JOIN windows w "
             f"ON e.id = w.id AND t >= low AND t < high WHERE batch = {batch}"
         )
         found = _totals(log, columns, window, count, step)
         signals = {name: views[0] for name, views in found.items()}
         halves = {name: np.array(views[1:]) for name, views in found.items()}
-        yield Activity(rows["id"], rows["label"], signals, halves)
+        ids, labels, joined, *others = rows.columns
+        described = dict(zip(about, others, strict=True))
+        yield Activity(ids, labels, signals, halves, described, joined.to_numpy())
+
+
+def _about(log: EventLog, columns: EventColumns, window: Window) -> dict[str, str]:
+    """An expression for each column of `Activity.about`."""
+    if window.opens == window.start:
+        return {columns.group: "own_label"} if window.trend and columns.group else {}
+    totals = {"sessions": "count(DISTINCT session)", "events": "count(*)"}
+    for index, (term, digits) in enumerate(zip(columns.sums, _places(log), strict=True)):
+        totals[f"total_{term}"] = f"round(fsum(s{index}), {digits})"
+    named = ", ".join(f"{total} AS b{index}" for index, total in enumerate(totals.values()))
+    log.database.sql(
+        f"CREATE OR REPLACE TEMP TABLE earlier AS SELECT id, {named} FROM events "
+        f"WHERE t >= {window.start} AND t < {window.opens} GROUP BY id"
+    )
+    return {f"{name}_before": f"coalesce(b{index}, 0)" for index, name in enumerate(totals)}
+
+
+def _places(log: EventLog) -> list[int]:
+    """Rounding makes a purchase and its refund cancel exactly, in whatever order they are added."""
+    return [11 - int(np.ceil(np.log10(max(largest or 1, 1e-280)))) for largest in log.largest]
 
 
 def began_before_the_log(log: EventLog, days: float) -> bool:
@@ -92,9 +127,14 @@ def began_before_the_log(log: EventLog, days: float) -> bool:
     return correlation is not None and correlation < -max(0.08, 3 / users**0.5)
 
 
-def _windows(window: Window) -> str:
-    """A query for the id, label, events, low and high of each row."""
-    start, end, length = window.start, window.end, round(window.days * DAY)
+def window_query(log: EventLog, window: Window) -> str:
+    """For the id, label, events, low and high of each row. It reads the table `users`."""
+    log.database.sql(
+        "CREATE TEMP TABLE IF NOT EXISTS users AS SELECT id, min(t) AS first, count(*) AS events, "
+        "(min((t, label)) FILTER (label IS NOT NULL))[2] AS label, CASE WHEN count(joined) > 0 "
+        f"THEN least(min(joined), min(day)::BIGINT * {DAY}) END AS joined FROM events GROUP BY id"
+    )
+    start, end, length = window.opens, window.end, round(window.days * DAY)
     if window.trend:
         period = f"INTERVAL 1 {window.trend}"
         first = f"date_trunc('{window.trend}', make_timestamp({start}))"
@@ -190,8 +230,7 @@ def _totals(
     def counted(key: str) -> list[np.ndarray]:
         return [np.bincount(rows, minlength=size) for _, rows, size in views(by(key))]
 
-    # Rounding makes a purchase and its refund cancel exactly, in whatever order they are added.
-    places = [11 - int(np.ceil(np.log10(max(largest or 1, 1e-280)))) for largest in log.largest]
+    places = _places(log)
     _split_sessions(log, places, step)
     sessions = fetched("SELECT * EXCLUDE (session) FROM sessions")
     parts = views(sessions)

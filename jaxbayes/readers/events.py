@@ -32,16 +32,25 @@ class EventColumns:
     distinct: tuple[str, ...]
     group: str | None
     time_format: str | None
+    joined: str | None = None
 
     def inputs(self, table: Table) -> list[str]:
         factors = (factor for term in self.sums for factor in _factors(table, term))
-        named = self.user, self.time, self.session, *factors, *self.distinct, self.group
+        named = (
+            self.user,
+            self.time,
+            self.session,
+            *factors,
+            *self.distinct,
+            self.group,
+            self.joined,
+        )
         return [table.find(name) for name in named if name is not None]
 
 
 @dataclass(frozen=True)
 class EventLog:
-    """`database` has the view `events`: id, t, session, day, s0.., d0.. and label."""
+    """`database` has the view `events`: id, t, session, day, s0.., d0.., label and joined."""
 
     database: "duckdb.DuckDBPyConnection"
     source: str
@@ -101,8 +110,10 @@ def _set_down(source: Source, columns: EventColumns, path: Path) -> Counter[str]
     import pyarrow.parquet as pq
 
     counts, times = Counter[str](), TimeReader(columns.time, columns.time_format)
+    joins = TimeReader(columns.joined, columns.time_format) if columns.joined else None
     chunks = (
-        _tidied(c, columns, times, counts) for c in source.chunks(columns.inputs(source.head))
+        _tidied(c, columns, times, joins, counts)
+        for c in source.chunks(columns.inputs(source.head))
     )
     first = next(chunks)
     with pq.ParquetWriter(path, first.schema, use_dictionary=False, write_statistics=False) as file:
@@ -118,7 +129,11 @@ def _set_down(source: Source, columns: EventColumns, path: Path) -> Counter[str]
 
 
 def _tidied(
-    table: Table, columns: EventColumns, times: TimeReader, counts: Counter[str]
+    table: Table,
+    columns: EventColumns,
+    times: TimeReader,
+    joins: TimeReader | None,
+    counts: Counter[str],
 ) -> pa.Table:
     def labels(name: str | None) -> Any:
         if name is None:
@@ -129,6 +144,7 @@ def _tidied(
     found = {"id": without_blanks(labels(columns.user)), "t": times.read(table)}
     found |= {"session": without_blanks(labels(columns.session)), "label": labels(columns.group)}
     found |= {f"d{index}": labels(name) for index, name in enumerate(columns.distinct)}
+    found["joined"] = joins.read(table) if joins else pa.nulls(len(table), pa.int64())
     has_id = found["id"].is_valid().to_numpy()
     usable = has_id & found["t"].is_valid().to_numpy()
     counts["events"] += len(table)

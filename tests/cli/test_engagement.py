@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -12,6 +13,7 @@ import jaxbayes as jb
 from jaxbayes.engine.progress import Progress
 from tests.engagement.populations import population
 from tests.engagement.test_events import make_log
+from tests.engagement.test_over_time import make_log as daily_log
 
 
 @pytest.fixture(scope="module")
@@ -220,3 +222,18 @@ def test_columns_are_compared_with_a_fit_or_without(command, grouped):
     assert alone["low"] == pytest.approx(fit.compare_columns()["low"][0])
     assert "spend is" in Path("page.html").read_text(encoding="utf-8")
     assert "--group" in command("engagement compare-columns users.csv", status=2).err
+
+
+@pytest.mark.thorough
+def test_an_experiment_on_a_log_and_who_is_falling(command):
+    daily_log(400, slopes=np.where(np.arange(400) < 40, -4.0, 0), rate=3).to_csv(
+        "log.csv", index=False
+    )
+    shown = command(
+        "engagement events log.csv --user user --time at --sums paid --trend month --group arm "
+        "--before 2024-04-01 --save trend.fit --report page.html"
+    ).out
+    assert "Difference in differences in engagement" in shown
+    assert "Almost surely falling" in Path("page.html").read_text(encoding="utf-8")
+    rows = json.loads(command("engagement changes trend.fit log.csv --json").out)
+    assert all(int(row["user"]) < 40 for row in rows[:10])
