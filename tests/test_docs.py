@@ -26,8 +26,8 @@ NEEDS_MORE_THAN_A_FOLDER = ("pip ", "make ", "micromamba ", "srun ", "jaxbayes -
 # Attributes that other modules use, and users should not.
 INTERNAL = {
     "BadLeft": "finding log log_joint prior",
-    "Check": "by_group curvature floored free kurtosis labels names open_options products "
-    "reliability share together",
+    "Check": "balanced by_group curvature floored free kurtosis labels names open_options "
+    "products reliability share together",
     "Diagnostics": "mixes_slowly",
     "Discrete": "law mapped of",
     "EventFit": "plan score_halves",

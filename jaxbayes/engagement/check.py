@@ -67,6 +67,7 @@ class Check:
     closest_pair: tuple[str, str] | None  # the likeliest to share noise, if measured
     intervals: IntervalSource
     open_options: tuple[str, ...]  # of `fit`, which a remedy may name
+    balanced: bool = False  # whether the groups are alike in the covariates, as random ones are
 
     @property
     def ok(self) -> bool:
@@ -317,7 +318,7 @@ class Check:
         return _Departure(
             f"{self.terms[term]} moves {self.names[column]} other than through engagement, so its "
             "effect depends on which columns are used.",
-            ("comparison",),
+            () if self.balanced else ("comparison",),
             self._first_open(columns=f"Leave out {self.names[column]}."),
         )
 

@@ -191,9 +191,11 @@ class Regression(NamedTuple):
         both -= means[:, group]
         products = (both * weights) @ both.T
         size = np.sqrt(products.diagonal()[:-1] + 1e-12 * (means[:-1] ** 2 @ sizes)) + 1e-150
-        inverse = np.linalg.pinv(products[:-1, :-1] / size / size[:, None], 1e-9, hermitian=True)
-        inverse = inverse / size / size[:, None]
-        slopes, rank = inverse @ products[:-1, -1], round((inverse * products[:-1, :-1]).sum())
+        variances, axes = np.linalg.eigh(products[:-1, :-1] / size / size[:, None])
+        told = variances > 1e-9  # a term that follows from the group or the others is left out
+        roots = axes[:, told] / np.sqrt(variances[told]) / size[:, None]
+        inverse, rank = roots @ roots.T, int(told.sum())
+        slopes = inverse @ products[:-1, -1]
         left = float(products[-1, -1] - slopes @ products[:-1, -1])
         return cls(slopes, means[:-1], means[-1] - slopes @ means[:-1], sizes, inverse, rank, left)
 

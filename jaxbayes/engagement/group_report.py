@@ -36,14 +36,14 @@ def group_section(fit: Estimate, level: float) -> GroupSection:
     scores = fit.compare(level=level).loc[:, :"prob_greater"]
     finding, table = _scores(fit, scores, level)
     if fit.metrics is None:
-        return GroupSection([finding, *dominance(fit)], [table])
+        return GroupSection([finding, *dominance(fit)], table)
     columns = fit.compare_columns(level=level)
     if fit.experiment:  # the table of the score has the other periods
         columns = columns[columns["period"] == fit.experiment.periods[-1]]
     findings = [finding, *differing(columns, level, _quoted)]
     findings += [*disagreement(fit, scores, clear_rows(columns, level)), *dominance(fit)]
     adjusted = " They are adjusted for the covariates." * bool(fit.design.variant.covariates)
-    return GroupSection(findings, [table, *_columns(columns, level, adjusted)])
+    return GroupSection(findings, [*table, *_columns(columns, level, adjusted)])
 
 
 def falling_section(fit: Estimate, changes: pd.DataFrame | None) -> GroupSection:
@@ -52,7 +52,7 @@ def falling_section(fit: Estimate, changes: pd.DataFrame | None) -> GroupSection
         return GroupSection([], [])
     listing = "For the users themselves, call fit.changes(log) or run jaxbayes engagement changes."
     if changes is None:
-        return GroupSection([], [f"This needs the log, as the page's data. {listing}"])
+        return GroupSection([], [f"This needs the whole log, as the page's data. {listing}"])
     bands = np.digitize(1 - changes["prob_falling"], [0.05, 0.2, 0.5], right=True)
     rows: list[list[str | Bar]] = []
     for band, name in enumerate(_BANDS):
@@ -83,10 +83,12 @@ def write_column_report(columns: pd.DataFrame, path: PathLike, level: float) -> 
     write_page(path, "Group differences", {"": [Verdict(headline, others), *blocks]})
 
 
-def _scores(fit: Estimate, frame: pd.DataFrame, level: float) -> tuple[str, Grid]:
+def _scores(fit: Estimate, frame: pd.DataFrame, level: float) -> tuple[str, list[Block]]:
     experiment, baseline = fit.experiment, frame["baseline"].iloc[0]
     users = np.repeat(experiment.users, len(experiment.periods)) if experiment else fit.counts
-    groups = list[Any](frame.assign(users=users[-len(frame) :]).itertuples())
+    groups = list[Any](frame.assign(users=users[-len(frame) :]).dropna().itertuples())
+    if not groups:
+        return "The groups have too few users to compare.", []
     places = int(np.clip(1 - np.floor(np.log10((frame.high - frame.low).min() or 1)), 2, 5))
     what = f"change in engagement since {experiment.since}," if experiment else "mean engagement"
     caption = (
@@ -119,7 +121,7 @@ def _scores(fit: Estimate, frame: pd.DataFrame, level: float) -> tuple[str, Grid
         for group in groups
     ]
     head = "Group", "Users", "Engagement score", f"{percent(level)} interval", "Chance it is higher"
-    return finding, Grid(head, rows, caption)
+    return finding, [Grid(head, rows, caption)]
 
 
 def _finding(groups: list[Any], baseline: Label, level: float, places: int) -> str:

@@ -18,6 +18,7 @@ def measure(
     by: str,
     groups: tuple[Label, ...],
     covariates: Covariates,
+    pooled: bool = False,
 ) -> Metrics:
     """Of the columns in `origins`, each with the origin that the survey took off it."""
     names, origin = list(origins), np.array([*origins.values()])
@@ -44,7 +45,10 @@ def measure(
     centre, regressions = np.zeros(0), list[Regression]()
     if covariates.terms:
         points = passes.fold(read, compressed, joined)
-        centre = np.average(points[0].values[1:], axis=1, weights=points[0].weights)
+        values, group, weights = points[0]
+        # This refuses a covariate whose effect the data cannot tell.
+        covariates.measured(values[-len(covariates.terms) :], group, weights, len(groups), pooled)
+        centre = np.average(values[1:], axis=1, weights=weights)
         regressions = [
             Regression.of(values[0], values[1:] - centre[:, None], group, weights, len(groups))
             for values, group, weights in points

@@ -154,7 +154,7 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         origins = {n: origin[candidates.names.index(n)] for n in (*names, *raw.values)}
         if spec.outcome and head.holds_numbers(spec.outcome):
             origins[spec.outcome] = 0.0
-        metrics = measure(passes, survey, origins, by, groups, covariates)
+        metrics = measure(passes, survey, origins, by, groups, covariates, design.pooled)
         if variant.covariates:
             adjustment = np.nan_to_num(means - metrics.means[:, : len(names)])
     return Prepared(

@@ -5,7 +5,7 @@ left in their cells is standard normal noise, independent of everything else, un
 """
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri, ndtri_exp
+from scipy.special import chdtrc, log_ndtr, ndtri, ndtri_exp
 
 from jaxbayes.engagement.check import Check, IntervalSource
 from jaxbayes.engagement.conditional import ENGAGEMENT, for_each_user, noise_covariance, one_draw
@@ -75,7 +75,20 @@ def check_users(
             closest_pair=_closest_pair(correlation, products, design),
             intervals=intervals,
             open_options=_open_options(users, line),
+            balanced=_is_balanced(users),
         )
+
+
+def _is_balanced(users: Users) -> bool:
+    """Whether there are groups, whose means of the covariates differ by no more than chance."""
+    if users.group is None or not users.covariates:
+        return False
+    terms, sizes = np.array(users.standardised_covariates(slice(None))), np.bincount(users.group)
+    terms -= terms.mean(axis=1, keepdims=True)
+    sums = np.array([np.bincount(users.group, term) for term in terms])
+    whitened = np.linalg.lstsq(terms @ terms.T / len(users), sums)[0]
+    freedom = len(terms) * (np.count_nonzero(sizes) - 1)
+    return bool(chdtrc(freedom, (sums * whitened / sizes.clip(1)).sum()) > 1e-3)
 
 
 def _is_binary(values: np.ndarray) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -277,7 +278,8 @@ class EventFit(Fit):
         level = interval_level(level)
         if not self.plan.window.trend:
             raise InputError("changes needs a trend. Fit again with trend='week' or trend='month'.")
-        with open_log(events, self.plan.columns) as log:
+        needed = replace(self.plan.columns, sums=(), distinct=(), group=None)
+        with open_log(events, needed) as log:
             found = timing(log, window_for(log, self.plan))
         if len(found.ids) < FEWEST_USERS:
             raise InputError(
@@ -317,7 +319,9 @@ class EventFit(Fit):
     def _changes(self, data: Data | None, level: float) -> pd.DataFrame | None:
         if data is None or not self.plan.window.trend:
             return None
-        return self.changes(data, level=level)
+        with suppress(InputError):  # too few users; the page has read the log already
+            return self.changes(data, level=level)
+        return None
 
 
 def load(path: PathLike) -> Fit:

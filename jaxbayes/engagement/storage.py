@@ -215,6 +215,7 @@ def _from_format_2(old: Json, members: dict[str, np.ndarray]) -> Json:
         check |= {"names": old["columns"], "labels": old["groups"], "floored": old["floor"] > 0}
         check |= {"terms": Covariates(old["levels"]).terms, "binary": []}
         check |= {"agreement": None, "closest_pair": None, "second_trait": [], "open_options": []}
+        check["balanced"] = False
         check["intervals"] = "splits" if old["plan"] else "model"
     if plan := old["plan"]:
         plan["window"] |= {"early_users": bool(plan["window"]["trend"]), "returning": False}

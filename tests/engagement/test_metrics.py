@@ -117,7 +117,7 @@ def test_long_names_leave_the_main_columns_side_by_side():
 
 
 def test_the_page_says_when_the_score_and_a_column_disagree(tmp_path):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(5)
     users = jb.engagement.simulate(users=4000, noise_sd=(0.15, 1, 1, 3), mu={"a": 0, "b": 0})
     users["retained"] = rng.random(4000) < np.where(users["group"] == "a", 0.3, 0.22)
     fit = jb.engagement.fit(users, group="group", outcome="retained", draws=500)
@@ -138,10 +138,27 @@ def test_the_page_says_when_the_score_and_a_column_disagree(tmp_path):
         ({"columns": ["arm"]}, "both in columns and the group"),
         ({"columns": ["visits"]}, "no column 'visits'"),
         ({"baseline": "old"}, "no group 'old'"),
+        ({"covariates": ["treated"]}, "follows from the group"),
         ({"group": None}, "Name the column"),
-        ({"covariates": ["before", "spend", "retained"]}, "no column of numbers to compare"),
+        (
+            {"covariates": ["before", "spend", "retained", "treated"]},
+            "no column of numbers to compare",
+        ),
     ],
 )
 def test_bad_options_are_named(options, message):
+    users = experiment(np.random.default_rng(0)).assign(treated=lambda u: u["arm"] == "new")
     with pytest.raises(jb.InputError, match=message):
-        compare_columns(experiment(np.random.default_rng(0)), **{"group": "arm"} | options)
+        compare_columns(users, **{"group": "arm"} | options)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("random", [True, False])
+def test_a_covariate_that_moves_one_column_harms_only_groups_that_differ_in_it(random):
+    rng = np.random.default_rng(5)
+    users = jb.engagement.simulate(users=3000).assign(age=rng.normal(size=3000))
+    users["logins"] += 0.15 * users["age"]
+    users["arm"] = rng.normal(size=3000) > (0 if random else 0.2 * users["age"])
+    check = jb.engagement.fit(users, group="arm", covariates=["age"]).check()
+    assert "age moves logins" in check.verdict
+    assert check.outputs.loc["comparison", "stands"] == random

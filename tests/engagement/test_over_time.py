@@ -103,7 +103,7 @@ def test_a_saved_trend_has_it_all(trend, tmp_path):
     log, fit = trend
     fit.save(tmp_path / "trend.fit")
     loaded = jb.load(tmp_path / "trend.fit")
-    pd.testing.assert_frame_equal(loaded.changes(log), fit.changes(log))
+    pd.testing.assert_frame_equal(loaded.changes(log[["user", "at"]]), fit.changes(log))
     pd.testing.assert_frame_equal(loaded.compare_columns(), fit.compare_columns())
     np.testing.assert_allclose(loaded.compare(baseline="new")["low"], -fit.compare()["high"])
     loaded.report(tmp_path / "page.html", log)
