@@ -35,8 +35,9 @@ INTERNAL = {
     "Fit": "checked design remarks sample sampled scorer",
     "Loo": "of weights",
     "Model": "blame layout log_likelihoods observed on_demand pointwise predict report starts unit "
+    "outcome_labels unsplit_log_likelihoods "
     "with_data as_fitted estimates row_size",
-    "Posterior": "coords dims estimates faults measured measures opened",
+    "Posterior": "coords dims estimates faults measured measures opened require_unchanged",
     "Runs": "by_setting results",
     "Simulation": "runs scenario tallies",
     "SpreadArtists": "grouping",

@@ -65,7 +65,9 @@ def sample_posterior(
         labels={name: axes for name, axes in axes_of(design).items() if axes},
         **engine_options,
     )
-    return replace(posterior, model=None, positions=None)  # the model would keep the rows alive
+    return replace(
+        posterior, model=None, positions=None, require_unchanged=None
+    )  # the model would keep the rows alive
 
 
 @lru_cache(maxsize=32)

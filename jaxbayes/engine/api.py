@@ -35,6 +35,7 @@ from jaxbayes.engine.samplers.base import (
     first_sound,
 )
 from jaxbayes.engine.target import Target
+from jaxbayes.engine.tracing import CHANGED
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import ConvergenceWarning, InputError
 from jaxbayes.files import PathLike
@@ -211,7 +212,10 @@ def solve(model: Model, problem: Problem, samplers: Sequence[Sampler]) -> Poster
 
 
 def labelled(model: Model, posterior: Posterior) -> Posterior:
-    labels, notes = model.labels or {}, (*model.notes, *posterior.notes)
+    labels, notes = (
+        {**model.outcome_labels(), **(model.labels or {})},
+        (*model.notes, *posterior.notes),
+    )
     coords = {axis: list(found) for axes in labels.values() for axis, found in axes.items()}
     dims = {name: list(axes) for name, axes in labels.items()}
     return replace(posterior, dims=dims, coords=coords, notes=notes, model=model)
@@ -263,10 +267,10 @@ def _run(
     with jax.enable_x64(True):
         rows = None if model.rows is None else Rows(model.rows, model.weights, limit)
         density = Density.of(model, rows)
+    digests = [part and part.digest for part in density.parts]
 
     def owner() -> list[object]:
-        traces = [part and part.digest for part in density.parts]
-        return [model.layout, traces, *jax.tree.leaves(model.data), rows and rows.checksums]
+        return [model.layout, digests, *jax.tree.leaves(model.data), rows and rows.checksums]
 
     def supply_on(placement: Placement) -> Supply | None:
         return Supply(rows, density, placement, limit, hold=hold) if rows else None
@@ -286,7 +290,18 @@ def _run(
         cluster.gathered(lambda: density.refuse_stray_indices(model.starts[0], model.data, rows))
         posterior = with_blocks_that_fit(placement, supply_on, run)
         kept.finished = not posterior.interrupted
-    return posterior
+
+    def require_unchanged() -> None:
+        with jax.enable_x64(True):
+            if [p and p.digest for p in Density.of(model, rows).parts] != digests:
+                raise InputError(CHANGED)
+
+    # A front end keeps its own traces.
+    return (
+        replace(posterior, require_unchanged=require_unchanged)
+        if type(reported) is Model
+        else posterior
+    )
 
 
 def _placement(density: Density, rows: Rows | None, device: str) -> Placement:

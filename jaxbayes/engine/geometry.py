@@ -5,6 +5,7 @@ Everything here takes leading axes, so that one call serves a whole batch of dat
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -45,6 +46,10 @@ class Whitening:
     @property
     def log_volume(self) -> np.ndarray:
         return np.linalg.slogdet(self.scale)[1] if self.dense else np.log(self.scale).sum(axis=-1)
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return np.linalg.pinv(self.scale, rcond=0) if self.dense else 1 / self.scale
 
     def at(self, centre: np.ndarray) -> "Whitening":
         return Whitening(centre, self.scale)

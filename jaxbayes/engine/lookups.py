@@ -20,6 +20,7 @@ from jaxbayes.engine.tracing import Jaxpr, Traced, compiled, equations, nested
 _PARAMS = "params"  # an index that depends on these is the model's own business
 _MOVES = {"broadcast_in_dim", "convert_element_type", "dynamic_slice", "gather", "reshape"}
 _MOVES |= {"slice", "squeeze", "transpose"}
+_WRITTEN_OUT = 8  # entries: in a constant so short, -1 was typed to mean the last
 _MODE = jax.lax.GatherScatterMode
 
 
@@ -67,7 +68,8 @@ def first_stray(
     """
     names = [_PARAMS] * len(jax.tree.leaves(params))
     names += [name for label, tree in others.items() for name in named_leaves(tree, label)]
-    arguments = params, *others.values()
+    # At a start of 0, a factor in the model could hide what a stray index does.
+    arguments = jax.tree.map(_nudged, params), *others.values()
     axes = None, *(0 if label == mapped else None for label in others)
     sources = compiled((first_stray, traced, *names), list[tuple[str, ...]])
 
@@ -118,7 +120,10 @@ class _Watcher:
 
     def _run(self, closed: Jaxpr, inputs: list[_Value]) -> list[_Value]:
         jaxpr: Jaxpr = getattr(closed, "jaxpr", closed)
-        constants = [_Value(c, frozenset([""]), True) for c in getattr(closed, "consts", ())]
+        constants = [
+            _Value(c, frozenset([""]), np.size(c) > _WRITTEN_OUT)
+            for c in getattr(closed, "consts", ())
+        ]
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], constants + inputs, strict=True))
         makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
 
@@ -139,6 +144,15 @@ class _Watcher:
         if any(_is_lookup(each) for jaxpr in inner for each in equations(jaxpr)):
             if name == "scan":
                 return self._scan(equation, operands)
+            if name == "cond":  # every branch is watched; one that is not taken will not matter
+                outcomes = zip(*(self._run(branch, operands[1:]) for branch in inner), strict=True)
+                return [
+                    _Value(
+                        jax.lax.select_n(operands[0].array, *(jnp.asarray(v.array) for v in each)),
+                        operands[0].sources.union(*(value.sources for value in each)),
+                    )
+                    for each in outcomes
+                ]
             if name.startswith(("jit", "custom_jvp_call", "custom_vjp_call", "checkpoint")):
                 return self._run(inner[0], operands)
         arrays = [operand.array for operand in operands]
@@ -212,6 +226,11 @@ class _Watcher:
         self.found += [each[row := each[:, 1].argmax()].at[2].set(row) for each in found]
         sources = frozenset[str]().union(*(operand.sources for operand in operands))
         return [_Value(array, sources) for array in carry + stacked]
+
+
+def _nudged(values: np.ndarray) -> np.ndarray:
+    noise = 1e-3 * (1.5 + np.cos(np.arange(np.size(values)))).reshape(np.shape(values))
+    return np.where(values == 0, noise, values) if values.dtype.kind == "f" else values
 
 
 def _evaluate(equation: JaxprEqn, arrays: list[Any], settings: dict[str, Any]) -> list[Any]:

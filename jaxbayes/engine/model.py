@@ -185,15 +185,10 @@ class Model:
 
     def log_likelihoods(self, positions: np.ndarray) -> Iterator[Terms]:
         """Of every observation under each of (draw, position), a few observations at a time."""
-        draws = self.layout.unpack(positions)[0]
         if self.rows is None or self.log_likelihood is None:
-            if (found := self.pointwise()) is None:
-                raise InputError(
-                    "The model does not say which part of its density is the likelihood. "
-                    "Make a jb.Model with log_likelihood and log_prior."
-                )
-            yield from terms_in_windows(found[0], draws, found[1])
+            yield from self.unsplit_log_likelihoods(positions)
             return
+        draws = self.layout.unpack(positions)[0]
         likelihood, given = self.log_likelihood, _passing(self.data)
 
         def of_rows(params: Params, shared: Tree) -> dict[str, jax.Array]:
@@ -212,6 +207,14 @@ class Model:
             mapped = mapped or for_each_draw(of_rows, self.layout.unpack(positions[0])[0], shared)
             yield Terms("rows", mapped(draws, shared)["rows"][:, : len(weights)], weights)
 
+    def unsplit_log_likelihoods(self, positions: np.ndarray) -> Iterator[Terms]:
+        if (found := self.pointwise()) is None:
+            raise InputError(
+                "The model does not say which part of its density is the likelihood. "
+                "Make a jb.Model with log_likelihood and log_prior."
+            )
+        return terms_in_windows(found[0], self.layout.unpack(positions)[0], found[1])
+
     def pointwise(self) -> tuple[OfDraw, Tree] | None:
         """For a model without rows: each observation's log density by name, and what that needs."""
         likelihood, given = self.log_likelihood, _passing(self.data)
@@ -227,6 +230,9 @@ class Model:
         if self.rows is not None:
             return {} if callable(self.rows) else as_rows(self.rows)
         return dict(self.data) if isinstance(self.data, Mapping) else {}
+
+    def outcome_labels(self) -> Labels:
+        return {}
 
     def on_demand(self) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
         """Quantities too large to keep, each as a function of (chain, draw, position)."""

@@ -26,6 +26,7 @@ Report = Callable[[np.ndarray], dict[str, np.ndarray]]
 TALL_ROWS = 1000
 HOPELESS = 50.0  # no width makes up for this much less log density
 _MOST_MODES, _MOST_ROUNDS = 64, 8
+_FEW_PARAMETERS = 20
 _MOST_IN_VAIN = 6  # climbs that are followed up in a round, only to end at no mass
 _AFFORDABLE_WORK = 1_000_000  # in a gradient, below which a wider look costs next to nothing
 # Limits on the misfit of a region's normal.
@@ -156,12 +157,18 @@ class Search:
         if not np.isfinite(value):
             raise NotFiniteError
         modes = [self._settled(unit.at(top))]
-        if self._unbounded(modes[0]):
+        tall, own = target.rows >= TALL_ROWS, len(self.starts) > 1
+        # From the neck of a large funnel, other starts would only take long to end there too.
+        in_a_neck = not (modes[0].reached or own) and target.size > _FEW_PARAMETERS
+        if in_a_neck or self._unbounded(modes[0]):
             return modes, False
         guide = modes[0].whitening if modes[0].reached else unit
-        tall, own = target.rows >= TALL_ROWS, len(self.starts) > 1
         starts = [self.starts[1:]] if own else [scattered(first, self.rng), 2 * first[None] - top]
-        if pairs := (0 if tall else 4) if own else (3 if tall else 16):
+        if (
+            pairs := (0 if tall else 4)
+            if own
+            else (3 if tall or target.size > ALWAYS_DENSE else 16)
+        ):
             starts.append(around(guide, pairs, self._farthest, self.rng))
         for _ in range(_MOST_ROUNDS):
             points = np.vstack(starts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -63,6 +63,7 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
     """A mapping from each name to its draws, of shape (chain, draw, ...)."""
 
     model: Model | None = None
+    require_unchanged: Callable[[], None] | None = None  # raises if a global has changed the model
 
     @classmethod
     def measured(
@@ -85,7 +86,10 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
         return name in self.draws or bool(self.model and name in self.model.on_demand())
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"model": None}  # its functions can seldom be pickled
+        return vars(self) | {
+            "model": None,
+            "require_unchanged": None,
+        }  # its functions can seldom be pickled
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.draws)
@@ -299,6 +303,8 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
                 f"{task} needs the model, which this posterior does not hold. "
                 "Open a saved one with jb.load(path, model=model)."
             )
+        if self.require_unchanged:
+            self.require_unchanged()
         return self.model, self.positions[:, self._spaced(draws)]
 
     def _spaced(self, draws: int | None) -> np.ndarray:

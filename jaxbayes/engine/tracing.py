@@ -24,6 +24,10 @@ Jaxpr: TypeAlias = Any  # open or closed: JAX's releases differ in whether those
 Item = TypeVar("Item")
 Kept = TypeVar("Kept")
 
+CHANGED = (
+    "The model no longer computes what was fitted: a variable that it reads has changed. "
+    "Restore that variable, or make this call straight after the fit."
+)
 _MOST_KEPT = 256
 _TURNS_OF_A_WHILE = 50  # a guess, since only running it would tell
 _READS_PART = ("gather", "dynamic_slice", "slice")

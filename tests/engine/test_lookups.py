@@ -23,6 +23,7 @@ LOOKUPS = {
     "jit": lambda m, g: jax.jit(lambda m, g: m[g])(m, g),
     "scan": lambda m, g: jax.lax.scan(lambda _, code: (None, m[code]), None, g)[1],
     "loop": summed,
+    "branch": lambda m, g: jax.lax.cond(m[0] > -9, lambda: m[g], lambda: jnp.ones(4)),
     "from floats": lambda m, g: m[(g * 1.0).astype(int)],
     "second axis": lambda m, g: jnp.stack([m, m])[g * 0, g],
     "totals": lambda m, g: m * jax.ops.segment_sum(jnp.ones(4), g, 3),
@@ -46,9 +47,14 @@ def test_codes_in_a_closure_and_the_code_of_a_missing_label_are_refused():
         jb.sample(density(LOOKUPS["index"]), INIT, data={"g": CODES - 1})
 
 
+def test_a_factor_that_starts_at_zero_hides_nothing():
+    with pytest.raises(jb.InputError, match="index 3"):
+        jb.sample(density(lambda m, g: m[g] * m[0]), INIT, data={"g": CODES + 1})
+
+
 def test_masked_clipped_and_wrapped_indices_are_the_models_own_business():
     def lookups(m, g):
-        masked = jnp.where(g < 3, m[g], 1), (m[g - 2] - 1) * 0 + 1
+        masked = jnp.where(g < 3, m[g], 1), m[g - 2] * 0 + 1 + 1e-9 * m[np.array([0, 1, -1])]
         return jnp.r_[*masked, m.at[g[:1] + 7].get(mode="clip")]
 
     post = jb.sample(density(lookups), INIT, data={"g": np.array([0, 1, 9])})

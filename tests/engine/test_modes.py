@@ -47,6 +47,11 @@ def test_every_part_gets_its_true_weight_from_one_start(data):
     assert f"between {np.count_nonzero(data['weights'])} modes" in str(post)
 
 
+def test_modes_that_overlap_do_not_count_twice():
+    data = parts([1, 1, 1], [-1.5, 1.5, 30], [1])
+    assert_is_the_mixture(jb.sample(mixture, {"x": np.full(3, 0.001)}, data=data), data)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("start", [0.0, 0.5])
 def test_a_slab_under_a_spike_in_ten_dimensions(start):

@@ -203,3 +203,57 @@ def test_published_posteriors(model, reference):
     post = jb.sample(jb.from_numpyro(model, **arguments))
     for name, moments in expected.items():
         assert_moments(problems.scalar(post, name), **moments, reference_draws=10_000)
+
+
+def test_a_dict_keeps_its_order_and_masked_observations_are_imputed():
+    def model(columns, y, seen):
+        mean = jnp.column_stack([*columns.values()]) @ sample("b", dist.Normal().expand([2]))
+        with plate("rows", len(y)):
+            sample("y", dist.Normal(mean, 1), obs=y, obs_mask=seen)
+
+    seen = np.arange(12) > 0
+    post = jb.sample(
+        jb.from_numpyro(model, {"z": np.ones(12), "a": np.zeros(12)}, np.full(12, 3.0), seen)
+    )
+    assert_moments(post["b"], (33 / 12, 0), (12**-0.5, 1))
+    assert_moments(post["y"][..., 0], 33 / 12, (13 / 12) ** 0.5)
+
+
+def test_a_prior_that_depends_on_the_rows_is_not_hidden_by_a_huge_likelihood():
+    def model(x, y):
+        sample("y", dist.Poisson(jnp.exp(sample("b", dist.Normal(0, 1 / len(y))) * x)), obs=y)
+
+    assert "not a sum over rows" in str(jb.from_numpyro(model, 50 + X, np.ones(3000)))
+
+
+def test_discrete_sites_need_plates():
+    def model(y):
+        sample(
+            "y", dist.Normal(sample("a", dist.Normal()) * sample("k", dist.Bernoulli(0.5))), obs=y
+        )
+
+    with pytest.raises(jb.InputError, match="site 'y' has an axis that is in no plate"):
+        jb.from_numpyro(model, Y[:5])
+
+
+def test_a_global_that_changes_after_the_fit_gives_no_wrong_answer():
+    power = [1]
+    post = jb.sample(jb.from_numpyro(lambda x, y: line(x ** power[0], y), X[:30], Y[:30]))
+    before, power[0] = post.loo().elpd, 2
+    assert post.loo().elpd == before
+    with pytest.raises(jb.InputError, match="no longer computes what was fitted"):
+        post.predict()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("members", [2, 3])
+def test_correlated_effects_in_a_funnel(members):
+    def model():
+        root = jnp.exp(sample("v", dist.Normal(0, 3)) / 2) * np.tri(members)
+        sample("x", dist.MultivariateNormal(np.ones(members), scale_tril=root).expand([3]))
+
+    post = jb.sample(jb.from_numpyro(model))
+    assert "funnel" in str(post)
+    assert_moments(post["v"], 0, 3)
+    scaled = (post["x"] - 1) / np.exp(post["v"] / 2)[..., None, None]
+    assert_moments(scaled, 0, np.sqrt(1 + np.arange(members)))

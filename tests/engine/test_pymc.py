@@ -31,6 +31,7 @@ def test_the_posterior_its_labels_and_the_whole_workflow(tmp_path):
     np.testing.assert_array_equal(model["where"].get_value(), SHOP)
     tree = post.to_datatree()
     assert tree["posterior"]["rate"].dims == ("chain", "draw", "shop")
+    assert tree["log_likelihood"]["sold"].dims == ("chain", "draw", "day")
     np.testing.assert_array_equal(tree["observed_data"]["sold"], COUNTS)
     assert arviz_stats.loo(tree).elpd == pytest.approx(post.loo().elpd, abs=0.05)
     post.save(tmp_path / "run")

@@ -167,3 +167,11 @@ def test_ranks_of_the_truth_are_uniform():
     assert stats.kstest(ranks, "uniform").pvalue > LEAST_P
     too_narrow = stats.norm.cdf(1.7 * stats.norm.ppf(ranks))
     assert stats.kstest(too_narrow, "uniform").pvalue < 100 * LEAST_P
+
+
+@pytest.mark.parametrize("shared", [0, 0.1, 7])
+def test_probes_reach_both_tails_of_every_margin_however_correlated(shared):
+    draws = RNG.normal(size=(4000, 40)) + shared * RNG.normal(size=(4000, 1))
+    probes = surrogate._tail_probes(draws, np.cov(draws.T), np.random.default_rng(0))
+    z = (probes - draws.mean(axis=0)) / draws.std(axis=0)
+    assert min(z.max(axis=0).min(), -z.min(axis=0).max()) >= 4.5

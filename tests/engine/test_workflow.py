@@ -130,3 +130,11 @@ def test_a_bare_density_says_what_it_lacks():
         bare.loo()
     with pytest.raises(jb.InputError, match="no simulate function"):
         bare.predict()
+
+
+def test_a_model_that_a_global_has_changed_is_not_cross_validated():
+    sd = [1.0]
+    post = jb.sample(jb.Model({"m": 0.0}, log_likelihood=lambda p: norm.logpdf(Y, p["m"], sd[0])))
+    sd[0] = 2.0
+    with pytest.raises(jb.InputError, match="no longer computes"):
+        post.loo()

@@ -14,6 +14,7 @@ from jaxbayes.engine.frontends.numpyro_effects import find_effects
 from jaxbayes.engine.frontends.numpyro_rows import find_rows
 from jaxbayes.engine.mapping import OfDraw, Terms, as_key, keys_for, map_draws, map_run
 from jaxbayes.engine.model import Model
+from jaxbayes.engine.tracing import Traced, trace
 from jaxbayes.engine.transforms import Params
 from jaxbayes.errors import InputError
 
@@ -28,6 +29,12 @@ def model_of(model: Callable[..., object], args: tuple[object, ...], kwargs: Inp
         call = survey.call
         grouped, about_effects = find_effects(survey)
         found, note = (None, "") if grouped else find_rows(survey, placed)
+        observed = any(site.observed for site in survey.sites.values()) and not survey.discrete
+        terms = (
+            trace(lambda *given: survey.pointwise(*given), survey.start, call.inputs)
+            if observed
+            else None
+        )
     kept = [name for name, site in survey.sites.items() if site.reported]
     large = [n for n in kept if not survey.sites[n].latent and survey.sites[n].size > _LARGEST_KEPT]
     notes = [*filter(None, (about_effects, note))]
@@ -42,6 +49,7 @@ def model_of(model: Callable[..., object], args: tuple[object, ...], kwargs: Inp
         derived=None if plain else partial(_sites, survey, [n for n in kept if n not in large]),
         notes=tuple(notes),
         survey=survey,
+        terms=terms,
         large=tuple(large),
         effects_of=tuple(name for each in grouped.groupings for name in each.sites)
         if grouped
@@ -60,11 +68,13 @@ class NumPyroModel(Model):
 
     survey: Survey
     large: tuple[str, ...] = field(default=())
+    terms: Traced | None = None  # traced at once, since a global that the model reads may change
     effects_of: tuple[str, ...] = ()  # sites that may have entries for new groups when predicting
 
     def predict(
         self, positions: np.ndarray, seed: int, /, *args: object, **kwargs: object
     ) -> dict[str, np.ndarray]:
+        self.survey.require_unchanged()
         survey, fitted = self.survey, self.survey.call
         call = Call.of(fitted.model, args, kwargs) if args or kwargs else fitted
         draws = self.report(positions[None])
@@ -83,7 +93,9 @@ class NumPyroModel(Model):
         return {name: values for name, values in found.items() if name not in self.large} or found
 
     def log_likelihoods(self, positions: np.ndarray) -> Iterator[Terms]:
-        if self.rows is not None:
+        outcomes = [site.terms for site in self.survey.sites.values() if site.observed]
+        one_a_row = len(outcomes) == 1 and len(outcomes[0] or ()) == 1
+        if self.rows is not None and (one_a_row or self.survey.discrete):
             name = "_and_".join(self.observed()) or "rows"
             return (terms._replace(name=name) for terms in super().log_likelihoods(positions))
         if self.survey.discrete:
@@ -91,17 +103,17 @@ class NumPyroModel(Model):
                 "The observations share discrete sites that were summed out, so none has a "
                 "likelihood of its own."
             )
-        return super().log_likelihoods(positions)
+        return super().unsplit_log_likelihoods(positions)
 
     def pointwise(self) -> tuple[OfDraw, Tree] | None:
-        observed = any(site.observed for site in self.survey.sites.values())
-        return (self.survey.pointwise, self.survey.call.inputs) if observed else None
+        return (self.terms, self.survey.call.inputs) if self.terms else None
 
     def observed(self) -> dict[str, np.ndarray]:
         return self.survey.observed()
 
     def on_demand(self) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
         def draws_of(name: str, positions: np.ndarray) -> np.ndarray:
+            self.survey.require_unchanged()
             return _sites(self.survey, [name], self.layout.unpack(positions)[0])[name]
 
         return {name: partial(draws_of, name) for name in self.large}

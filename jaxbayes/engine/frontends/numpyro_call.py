@@ -3,7 +3,7 @@
 import inspect
 import math
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro import distributions, handlers
+from numpyro import distributions, factor, handlers
 from numpyro.infer import util
 from numpyro.primitives import Messenger
 
@@ -20,7 +20,7 @@ from jaxbayes.checks import listed
 from jaxbayes.engine.arrays import Tree, as_numbers, first_not_finite, is_number_list
 from jaxbayes.engine.devices import place
 from jaxbayes.engine.lookups import first_stray, has_lookups
-from jaxbayes.engine.tracing import compiled, require_function, trace, with_fewest_fixed
+from jaxbayes.engine.tracing import CHANGED, compiled, require_function, trace, with_fewest_fixed
 from jaxbayes.engine.transforms import Array, Params, Shape
 from jaxbayes.errors import InputError
 
@@ -79,13 +79,9 @@ class Call:
 
     def given(self, inputs: Inputs) -> Callable[[], object]:
         """The model as a function of nothing, with `inputs` in place of those arguments."""
-        arguments = jax.tree.map_with_path(
-            lambda path, leaf: inputs.get(_name(path), leaf),
-            dict(self.bound.arguments),
-            is_leaf=is_number_list,
-        )
+        arguments = _map_leaves(inputs.get, dict(self.bound.arguments))
         bound = inspect.BoundArguments(self.bound.signature, arguments)
-        return _WithKey(partial(self.model, *bound.args, **bound.kwargs))
+        return _ForSampling(partial(self.model, *bound.args, **bound.kwargs))
 
     def simulate(
         self, key: jax.Array, latent: Params, inputs: Inputs, growing: Collection[str] = ()
@@ -120,6 +116,7 @@ class Site(NamedTuple):
     factor: bool = False
     unconstrained: bool = False
     plates: int = 0  # how deeply they nest
+    unplated: bool = False  # whether its terms have an axis that no plate or scan declares
 
     @property
     def size(self) -> int:
@@ -135,6 +132,7 @@ class Survey:
     call: Call
     sites: dict[str, Site]  # in the model's order
     start: dict[str, np.ndarray]  # unconstrained, as all `params` here are
+    digest: bytes  # of what the model computed when it was surveyed
 
     @classmethod
     def of(cls, call: Call, placed: Inputs) -> "Survey":
@@ -144,8 +142,16 @@ class Survey:
         def traced(call: Call) -> Tree:
             return call, trace(partial(_run_once, call, sites), np.zeros(2), call.inputs)
 
-        call, run = call.with_fewest_fixed(traced)
-        _refuse_a_forgotten_argument(call, sites)
+        try:
+            call, run = call.with_fewest_fixed(traced)
+        except TypeError as error:
+            if "float32" not in str(error):
+                raise
+            raise InputError(
+                "The model mixes a float32 array with float64, in which it is sampled. Make that "
+                f"array with NumPy, or inside the model. JAX says: {error}"
+            ) from error
+        _refuse_what_cannot_be_sampled(call, sites)
         if has_lookups(run):
             call.refuse_stray_indices(lambda *given: run(*given)["density"], np.array([0.1, 1.0]))
         host, effort = place("auto", large=False), "least" if run.cost.work < 1e6 else "full"
@@ -158,12 +164,21 @@ class Survey:
                 faults = {name: fault for name, fault in faults.items() if fault[2]}
             if not faults:
                 return cls(
-                    call, sites, {n: found["start"][n] for n in sites if n in found["start"]}
+                    call,
+                    sites,
+                    {n: found["start"][n] for n in sites if n in found["start"]},
+                    run.digest,
                 )
             closest = min(closest or faults, faults, key=lambda f: sum(v[0] for v in f.values()))
             if any(fault[2] for fault in faults.values()):
                 break
         raise InputError(_bad_site(call, sites, closest))
+
+    def require_unchanged(self) -> None:
+        with jax.enable_x64(True):
+            again = trace(partial(_run_once, self.call, {}), np.zeros(2), self.call.inputs)
+        if again.digest != self.digest:
+            raise InputError(CHANGED)
 
     @property
     def discrete(self) -> list[str]:
@@ -247,10 +262,13 @@ class Only(Messenger):
             msg["fn"] = msg["fn"].mask(False)
 
 
-class _WithKey(Messenger):
-    """A module of Flax or Haiku asks for a key to learn its own shapes."""
+class _ForSampling(Messenger):
+    def __init__(self, model: Callable[[], object]) -> None:
+        super().__init__(model)
+        self._latent: Message = {}  # the last one
 
     def process_message(self, msg: Message) -> None:
+        """A module of Flax or Haiku asks for a key, to learn its own shapes."""
         if msg["type"] == "prng_key" and msg["value"] is None:
             msg["value"] = jax.random.key(0)
         if msg["type"] == "plate" and msg["value"] is None:
@@ -258,6 +276,22 @@ class _WithKey(Messenger):
                 f"The plate {msg['name']!r} takes a subsample, which would not give the posterior. "
                 "Leave subsample_size out: many rows are no burden here."
             )
+
+    def postprocess_message(self, msg: Message) -> None:
+        """Under `obs_mask`, the entries that were observed are left as flat, unused parameters."""
+        if msg["type"] == "sample" and not msg["is_observed"]:
+            self._latent = msg
+        elif (
+            msg["type"] == "deterministic"
+            and self._latent.get("name") == f"{msg['name']}_unobserved"
+        ):
+            law, value = self._latent["fn"], self._latent["value"]
+            transform = distributions.biject_to(law.support)
+            free = transform.inv(value)
+            normal = -0.5 * free**2
+            terms = normal.sum(tuple(range(-law.event_dim, 0)))
+            terms -= transform.log_abs_det_jacobian(free, value).reshape(*terms.shape, -1).sum(-1)
+            factor(f"_{msg['name']}_unused", jnp.where(law.log_prob(value) == 0, terms, 0))
 
 
 class _Grown(Messenger):
@@ -297,9 +331,12 @@ def _run_once(call: Call, sites: dict[str, Site], noise: jax.Array, inputs: Inpu
             continue
         support, latent = site["fn"].support, not site["is_observed"]
         free = getattr(support, "base_constraint", support) is distributions.constraints.real
-        plates = max((-frame.dim for frame in site["cond_indep_stack"] if frame.dim), default=0)
+        dims = {frame.dim for frame in site["cond_indep_stack"] if frame.dim}
+        plates, shape = -min(dims, default=0), jnp.shape(terms[name])
+        axes = range(-len(shape) + site.get("_control_flow_done", False), 0)
+        unplated = any(shape[axis] > 1 and axis not in dims for axis in axes)
         facts = latent, latent and support.is_discrete, not latent, _is_factor(site), free, plates
-        sites[name] = Site(jnp.shape(value), jnp.shape(terms[name]), *facts)
+        sites[name] = Site(jnp.shape(value), shape, *facts, unplated)
         if sites[name].reported:
             result["start"][name] = distributions.biject_to(support).inv(value)
         bad, missing = ~jnp.isfinite(terms[name]), jnp.zeros((), bool)
@@ -341,7 +378,7 @@ def _is_factor(site: Message) -> bool:
     return bool(site["infer"].get("is_auxiliary") and site["is_observed"])
 
 
-def _refuse_a_forgotten_argument(call: Call, sites: dict[str, Site]) -> None:
+def _refuse_what_cannot_be_sampled(call: Call, sites: dict[str, Site]) -> None:
     parameters = call.bound.signature.parameters.values()
     absent = [
         p.name for p in parameters if p.default is None and p.name not in call.bound.arguments
@@ -351,6 +388,12 @@ def _refuse_a_forgotten_argument(call: Call, sites: dict[str, Site]) -> None:
         raise InputError(
             f"The site {latent[-1]!r} is not observed, nor is any other, and {listed(absent)} was "
             f"not given. Pass the data, or {absent[-1]}=None to sample the prior."
+        )
+    unplated = [name for name, site in sites.items() if site.unplated]
+    if unplated and any(site.discrete for site in sites.values()):
+        raise InputError(
+            f"The site {unplated[0]!r} has an axis that is in no plate, so the discrete sites "
+            "cannot be summed out. Put it in a numpyro.plate, or use .to_event()."
         )
     if not any(site.latent and site.reported for site in sites.values()):
         raise InputError(
@@ -375,10 +418,24 @@ def _bad_site(call: Call, sites: dict[str, Site], faults: dict[str, np.ndarray])
     return f"The site {name!r} has no finite density{where}, from any start. Check its arguments."
 
 
-def _leaves(bound: inspect.BoundArguments) -> Iterator[tuple[str, Any]]:
-    found = jax.tree.leaves_with_path(dict(bound.arguments), is_leaf=is_number_list)
-    return ((_name(path), leaf) for path, leaf in found)
+def _leaves(bound: inspect.BoundArguments) -> list[tuple[str, Any]]:
+    found = list[tuple[str, Any]]()
+    _map_leaves(lambda name, leaf: found.append((name, leaf)) or leaf, dict(bound.arguments))  # type: ignore[func-returns-value]
+    return found
 
 
-def _name(path: tuple[Any, ...]) -> str:
-    return f"{path[0].key}{jax.tree_util.keystr(path[1:])}"
+def _map_leaves(function: Callable[[str, Any], Any], node: Tree, name: str = "") -> Tree:
+    """As `jax.tree.map`, which would sort the keys of a dict: a model may rely on their order."""
+    if type(node) is dict:
+        names = (f"{name}[{key!r}]" if name else key for key in node)
+        return {
+            key: _map_leaves(function, node[key], n) for key, n in zip(node, names, strict=True)
+        }
+
+    def of_leaf(path: tuple[object, ...], leaf: Tree) -> Tree:
+        inner = name + jax.tree_util.keystr(path)
+        return _map_leaves(function, leaf, inner) if type(leaf) is dict else function(inner, leaf)
+
+    return jax.tree.map_with_path(
+        of_leaf, node, is_leaf=lambda n: type(n) is dict or is_number_list(n)
+    )

@@ -63,7 +63,11 @@ def find_rows(survey: Survey, placed: Inputs) -> tuple[dict[str, Any] | None, st
         each = jax.vmap(of_row, (None, 0, None))(shared(params, data), columns, data)
         return prior(params, data) + each.sum()
 
-    if not agrees(survey, in_parts, {name: placed[name] for name in columns}, data):
+    def priors(params: Params, inputs: Inputs, data: Inputs) -> jax.Array:
+        whole = survey.log_joint_of(Only(call.given(inputs), names, False), params)
+        return jnp.array([whole, prior(params, data)])
+
+    if not agrees(survey, in_parts, {n: placed[n] for n in columns}, data, priors):
         return _whole("its density is not a sum over rows: one row's term depends on the others")
     found = {"log_likelihood": of_row, "log_prior": prior, "precompute": shared}
     note = f"The model is a sum over {count:,} rows of {', '.join(columns)}, as a check has proved."
@@ -78,28 +82,38 @@ def on_one_row(
     return OneRow(call.given(inputs | lengths | {n: inputs[n][None] for n in columns}), count)
 
 
-def agrees(survey: Survey, in_parts: Callable[..., jax.Array], columns: Inputs, data: Tree) -> bool:
-    """Whether `in_parts(params, columns, data)` is the whole density, but for a constant."""
+def agrees(
+    survey: Survey,
+    in_parts: Callable[..., jax.Array],
+    columns: Inputs,
+    data: Tree,
+    priors: Callable[..., jax.Array] | None = None,
+) -> bool:
+    """Whether `in_parts(params, columns, data)` is the whole density, but for a constant.
+
+    `priors` gives another such pair, whose gap the rounding of a huge likelihood could hide.
+    """
 
     def both(params: Params, inputs: Inputs, data: Tree) -> jax.Array:
         parts = in_parts(params, {name: inputs[name] for name in columns}, data)
-        return jnp.array([survey.log_joint(params, inputs), parts])
+        pairs = [jnp.array([survey.log_joint(params, inputs), parts])]
+        return jnp.array(pairs + ([priors(params, inputs, data)] if priors else []))
 
     traced, host = trace(both, survey.start, survey.call.inputs, data), place("auto", large=False)
     program = compiled((agrees, traced), lambda: host.on_demand(traced.__call__))
-    rng, inputs, found = (
-        np.random.default_rng(0),
-        host.put(survey.call.inputs | columns),
-        list[np.ndarray](),
-    )
+    rng, inputs = np.random.default_rng(0), host.put(survey.call.inputs | columns)
+    found = list[np.ndarray]()
     for spread in np.geomspace(1, 1e-3, 12):  # closer in, if points leave the support
         point = {n: v + spread * rng.standard_normal(v.shape) for n, v in survey.start.items()}
-        if np.isfinite(values := program(point, inputs, data)).any():
-            found.append(values)
+        finite = np.isfinite(values := program(point, inputs, data))
+        if (finite[:, 0] != finite[:, 1]).any():
+            return False
+        found += [values] * bool(finite.all())
         if len(found) == _POINTS:
             whole, parts = np.array(found).T
             gaps, allowed = whole - parts, 1e-7 + 1e-11 * np.abs(whole)
-            return bool((np.abs(gaps - gaps[allowed.argmin()]) <= 2 * allowed).all())
+            surest = np.take_along_axis(gaps, allowed.argmin(axis=1, keepdims=True), axis=1)
+            return bool((np.abs(gaps - surest) <= 2 * allowed).all())
     return False
 
 

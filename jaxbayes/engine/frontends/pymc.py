@@ -13,7 +13,7 @@ import numpy as np
 from jaxbayes.checks import listed
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.mapping import OfDraw, map_draws, map_run
-from jaxbayes.engine.model import Model
+from jaxbayes.engine.model import Labels, Model
 from jaxbayes.engine.tracing import Traced, trace
 from jaxbayes.engine.transforms import Params
 from jaxbayes.errors import InputError
@@ -124,6 +124,15 @@ class PyMCModel(Model):
         with self._with_data({}, None):
             values = self.graph.rvs_to_values
             return {rv.name: extract_obs_data(values[rv]) for rv in self.graph.observed_RVs}
+
+    def outcome_labels(self) -> Labels:
+        dims = self.graph.named_vars_to_dims
+        named = {rv.name: dims.get(rv.name, [None]) for rv in self.graph.observed_RVs}
+        return {
+            name: {axis: self.coords[axis] or () for axis in axes}
+            for name, axes in named.items()
+            if all(self.coords.get(axis) for axis in axes)
+        }
 
     def blame(self) -> str | None:
         found = self.pointwise()

@@ -58,7 +58,11 @@ def nuts_program(target: Target, chains: int, modes: int = 1) -> Future[Program]
         advance = jax.vmap(advance, (0, None, None, None, None, None))
         chain = jax.tree.map(lambda array: np.stack([array] * chains), chain)
     unit = Whitening.unit(np.zeros((len(each), size)), target.dense)
-    inputs = chain, Modes(unit.centre, unit.scale, each, each, each), *np.zeros(2, np.uint32)
+    inputs = (
+        chain,
+        Modes(unit.centre, unit.scale, each, unit.scale, each, each),
+        *np.zeros(2, np.uint32),
+    )
     return target.program(
         block, advance, *inputs, np.float64(0), target.arguments, effort=target.effort
     )
@@ -100,7 +104,14 @@ class Chains:
         self._state = Chain(point, np.zeros(self.count, np.int32), stepping, self._keys)
         spare = self._slots - len(tunings)
         rows = [
-            (t.whitening.centre, t.whitening.scale, t.step_size, t.whitening.log_volume, share)
+            (
+                t.whitening.centre,
+                t.whitening.scale,
+                t.step_size,
+                t.whitening.inverse,
+                t.whitening.log_volume,
+                share,
+            )
             for t, share in zip(
                 [*tunings, *[tunings[0]] * spare], [*shares, *[0] * spare], strict=True
             )

@@ -122,22 +122,39 @@ def _to_position(
         slopes = jax.vmap(gradient)(state[0] + shifts)
         curvature = jnp.moveaxis(slopes[0] - slopes[1:], 0, -1) / step[:, None]
         curvature += ~real[:, None] * np.eye(members)
-        if members == 1:
-            root = jnp.abs(curvature) ** 0.5
-            return (state[0] + slopes[0] / root[..., 0] ** 2, root), None
-        root = jnp.linalg.cholesky(curvature)
-        return (
-            state[0] + jax.scipy.linalg.cho_solve((root, True), slopes[0][..., None])[..., 0],
-            root,
-        ), None
+        root = _cholesky(jnp.abs(curvature) if members == 1 else curvature)
+        return (state[0] + _solve(root, _solve(root, slopes[0]), transposed=True), root), None
 
     state = reference, jnp.zeros((*places.shape, members))
     mode, root = (
         newton(state, None)[0] if steps == 1 else jax.lax.scan(newton, state, None, steps)[0]
     )
-    own = z.at[places].get(mode="fill", fill_value=0.0)[..., None]
-    spread = own / root if members == 1 else jax.scipy.linalg.solve_triangular(root.mT, own)
-    return placed(mode + spread[..., 0]), -jnp.log(root.diagonal(0, 1, 2)).sum()
+    spread = _solve(root, z.at[places].get(mode="fill", fill_value=0.0), transposed=True)
+    return placed(mode + spread), -jnp.log(root.diagonal(0, 1, 2)).sum()
+
+
+def _cholesky(matrices: jax.Array) -> jax.Array:
+    """LAPACK takes one small matrix at a time, and so a hundred times as long as these formulas."""
+    if matrices.shape[-1] == 1:
+        return matrices**0.5
+    if matrices.shape[-1] > 2:
+        return jnp.linalg.cholesky(matrices)
+    first = matrices[:, 0, 0] ** 0.5
+    below = matrices[:, 1, 0] / first
+    entries = [first, 0 * first, below, (matrices[:, 1, 1] - below**2) ** 0.5]
+    return jnp.stack(entries, axis=-1).reshape(matrices.shape)
+
+
+def _solve(root: jax.Array, vectors: jax.Array, transposed: bool = False) -> jax.Array:
+    if root.shape[-1] > 2:
+        return jax.scipy.linalg.solve_triangular(root, vectors[..., None], int(transposed), True)[
+            ..., 0
+        ]
+    direct = vectors / root.diagonal(0, 1, 2)
+    if root.shape[-1] == 1:
+        return direct
+    later = int(not transposed)
+    return direct.at[:, later].add(-root[:, 1, 0] * direct[:, 1 - later] / root[:, later, later])
 
 
 def _find(
@@ -159,15 +176,16 @@ def _find(
     skew = np.abs((up + down).diagonal()) / (np.abs((up - down).diagonal()) + 1e-300)
     degree = linked.sum(axis=1)
     order = np.lexsort((-skew, -degree))[: np.count_nonzero(degree)]
-    # The hyperparameters are the most linked ones: as few as leave the most groups, all small.
+    # The hyperparameters are the most linked ones: as few as leave separate, small groups.
     drops = np.flatnonzero(np.diff(degree[order])) + 1
     best: tuple[int, np.ndarray, np.ndarray] | None = None
     for hubs in sorted({*range(1, min(len(order), 24)), *drops[:64].tolist()}):
         rest = order[hubs:]
         count, labels = csgraph.connected_components(linked[rest][:, rest], directed=False)
-        fewest = best[0] + 1 if best else min(hubs, 2)
-        if np.bincount(labels).max() <= _LARGEST_GROUP and count >= fewest:
+        if np.bincount(labels).max() <= _LARGEST_GROUP and (count > 1 or hubs == 1):
             best = count, rest, labels
+            if count > 1:
+                break
     # Failing that, those that are normal given the rest, as under a horseshoe, make one group.
     (normal,) = np.nonzero((skew < _NORMAL_SKEW) & (degree > 0))
     if best is None and 2 <= len(normal) <= min(size - 1, _LARGEST_NORMAL_GROUP):

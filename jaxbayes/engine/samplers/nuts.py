@@ -20,10 +20,7 @@ _BURN_IN, _JUMPING_BURN_IN = 20, 50
 _WINDOWS, _LAST_WINDOW = (20, 30, 50, 100, 200), 100
 _ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
 _DIAGONAL_ACCEPTANCE, _FUNNEL_ACCEPTANCE = 0.92, 0.85
-_HOPELESS_STEPS, _HOPELESS_RHAT = (
-    500,
-    1.1,
-)  # together, when a retry would take very long for nothing
+_HOPELESS_STEPS, _HOPELESS_RHAT = 200, 1.1  # together, a retry would take very long for nothing
 _MOST_RETRIES, _MOST_THINNING = 3, 9
 _NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
 _FEWEST_STEPS = 7  # in a transition, for a posterior that is not normal
@@ -99,7 +96,8 @@ class Nuts:
             if (careful := plan.more_careful(found, problem.chains, problem.draws)) == plan:
                 break
             steps = draws.stats["n_steps"].mean() / plan.thinning
-            if steps > _HOPELESS_STEPS and found.max_rhat > _HOPELESS_RHAT and not unadapted:
+            far_off = found.max_rhat > _HOPELESS_RHAT or (found.divergences and plan.thinning > 3)
+            if steps > _HOPELESS_STEPS and far_off and not unadapted:
                 break
             adapting = careful.warmup_length > 1
             # A run that had no warm-up first gets the usual one.

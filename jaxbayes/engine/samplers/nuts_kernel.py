@@ -22,6 +22,7 @@ STATS = ("lp", "acceptance_rate", "diverging", "n_steps", "energy", "step_size",
 LONGEST_STEP = 1.08
 # The fields of BlackJAX's dual averaging, which travel as one vector.
 STEPPING = ("log_step_size", "log_step_size_avg", "step", "avg_error", "mu")
+_CLAIM_DF, _CLAIM_TAIL = 8, 1e-4
 
 
 class Chain(NamedTuple):
@@ -37,8 +38,23 @@ class Modes(NamedTuple):
     centre: Array
     scale: Array
     step_size: Array
+    inverse: Array  # of the scale
     log_volume: Array
-    share: Array  # of the jumps that are proposed
+    share: Array  # of the jumps that are proposed: the root of the mode's mass
+
+    def log_claim(self, mode: jax.Array, z: jax.Array) -> jax.Array:
+        """The log of the part of the density at `z` that belongs to `mode`, and not to the others.
+
+        Without it, a basin that the chains can reach from two modes would count twice. The parts
+        go by the modes' normals, with a trace of a Student t, which leaves each its own far tails.
+        """
+        times = jnp.matvec if self.scale.ndim == 3 else jnp.multiply
+        offsets = self.centre[mode] + times(self.scale[mode], z) - self.centre
+        squares = (times(self.inverse, offsets) ** 2).sum(axis=1)
+        heavy = np.log(_CLAIM_TAIL) - (_CLAIM_DF + z.size) / 2 * jnp.log1p(squares / _CLAIM_DF)
+        heavy += z.size / 2 * (np.log1p(z.size / _CLAIM_DF) - 1)  # level with the normal's bulk
+        logs = jnp.logaddexp(-squares / 2, heavy) - self.log_volume
+        return jax.nn.log_softmax(logs + 2 * jnp.log(self.share))[mode]
 
 
 def longest_block(size: int) -> int:
@@ -65,9 +81,16 @@ def block(
     size, several = chain.point.z.size, len(modes.share) > 1
     _, adapt, _ = tuning.dual_averaging_adaptation(acceptance)
 
+    def claimed(point: Point, mode: jax.Array, sign: int = 1) -> Point:
+        if not several:
+            return point
+        value, slope = jax.value_and_grad(partial(modes.log_claim, mode))(point.z)
+        return Point(point.z, point.value + sign * value, point.gradient + sign * slope)
+
     def whitened(mode: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
         index = mode if several else 0
-        return whitened_gradient(gradient, modes.centre[index], modes.scale[index], arguments)
+        density = whitened_gradient(gradient, modes.centre[index], modes.scale[index], arguments)
+        return lambda z: claimed(Point(z, *density(z)), mode)[1:]
 
     def integrator(density: Callable[..., Tree], *_: object) -> Callable[..., Tree]:
         def step(
@@ -85,7 +108,7 @@ def block(
 
     def transition(index: jax.Array, carry: tuple[Chain, jax.Array]) -> tuple[Chain, jax.Array]:
         (point, mode, stepping, words), records = carry
-        key = jax.random.fold_in(key_from(words), first + index)
+        point, key = claimed(point, mode), jax.random.fold_in(key_from(words), first + index)
         before = tuning.DualAveragingAdaptationState(**dict(zip(STEPPING, stepping, strict=True)))
         learnt = jnp.minimum(jnp.exp(before.log_step_size), LONGEST_STEP)
         step_size = jnp.where(acceptance > 0, learnt, modes.step_size[mode if several else 0])
@@ -98,6 +121,7 @@ def block(
         after = adapt(before, info.acceptance_rate)
         if several:
             point, mode = _jump(jax.random.fold_in(key, 2**31), point, mode, modes, whitened)
+        point = claimed(point, mode, -1)
         stats = {
             "lp": point.value,
             "acceptance_rate": info.acceptance_rate,

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -124,18 +125,24 @@ def _compared(
 
 
 def _tail_probes(draws: np.ndarray, covariance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Beyond the last draw on both sides of every margin. Of many, several share a probe."""
-    mean, offsets = draws.mean(axis=0), draws - draws.mean(axis=0)
-    variance, signs = covariance.diagonal() + 1e-300, rng.choice([-1, 1], len(mean))
-    shared = (
-        np.arange(len(mean)) % _PROBED_MARGINS
-        == np.arange(min(len(mean), _PROBED_MARGINS))[:, None]
-    )
-    probes = []
-    for sign in (signs, -signs):
-        far = sign * np.maximum(_PROBE * variance**0.5, 1.2 * (sign * offsets).max(axis=0))
-        probes.append(mean + (shared * far / variance) @ covariance)
-    return np.vstack(probes)
+    """Beyond the last draw on both sides of every margin. Uncorrelated margins may share a probe."""
+    mean, sd = draws.mean(axis=0), covariance.diagonal() ** 0.5 + 1e-300
+    z, correlation = (draws - mean) / sd, covariance / sd / sd[:, None]
+    np.fill_diagonal(correlation, 1.0)
+    groups = [[index] for index in range(min(len(mean), _PROBED_MARGINS))]
+    for index in range(len(groups), len(mean)):
+        apart = [group for group in groups if (correlation[index, group] ** 2).sum() < 0.1]
+        if apart:
+            min(apart, key=len).append(index)
+        else:
+            groups.append([index])
+    signs, probes = rng.choice([-1, 1], len(mean)), []
+    for sign, group in product((signs, -signs), groups):
+        far = sign[group] * np.maximum(_PROBE, 1.2 * (sign[group] * z[:, group]).max(axis=0))
+        probes.append(
+            correlation[:, group] @ np.linalg.solve(correlation[np.ix_(group, group)], far)
+        )
+    return mean + sd * np.array(probes)
 
 
 @dataclass(frozen=True)
