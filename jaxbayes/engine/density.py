@@ -99,7 +99,7 @@ class Density:
         values, params = jax.vmap(self._before_rows, (0, None))(positions, data)
         if blocks is None:
             return values
-        of_block = jax.vmap(self._block_sum, (0, None, None, None))
+        of_block = self._for_each(self._block_sum)
         return blocks.prior_weight[0] * values + blocks.add_up(
             partial(of_block, params, data), values
         )
@@ -114,7 +114,7 @@ class Density:
     def row_terms(self, positions: jax.Array, data: Tree) -> Callable[[Tree], jax.Array]:
         """A function from a block's columns to each row's log density, as (position, row)."""
         params = jax.vmap(self._before_rows, (0, None))(positions, data)[1]
-        return partial(jax.vmap(self._of_block, (0, None, None)), params, data)
+        return partial(self._for_each(self._of_block), params, data)
 
     def refuse_stray_indices(self, position: np.ndarray, data: Tree, rows: Rows | None) -> None:
         params = self.layout.unpack(position)[0]
@@ -139,6 +139,11 @@ class Density:
                 place = f"row {first}" if length == 1 else f"rows {first} to {first + length - 1}"
                 raise InputError(stray.described(f", in {place},"))
             before += count
+
+    def _for_each(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """Along its first argument. Packs fill the cache by themselves, so there it takes turns."""
+        over = jax.lax.map if self.row_size > 1 else lambda each, items: jax.vmap(each)(items)
+        return lambda items, *others: over(lambda item: function(item, *others), items)
 
     def _before_rows(self, position: jax.Array, data: Tree) -> tuple[jax.Array, Tree]:
         params, log_jacobian = self.layout.unpack(position)

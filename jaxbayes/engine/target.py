@@ -262,7 +262,8 @@ class Target:
 
     def _gradients(self, positions: np.ndarray, blocks: Blocks | None) -> Arrays:
         threads = self.placement.threads if self.work * len(positions) > _THREADED_WORK else 1
-        together = blocks is not None and self.size >= WIDE and len(positions) >= 4
+        plain = blocks is not None and self.density.row_size == 1
+        together = plain and self.size >= WIDE and len(positions) >= 4
         program = (self._side_by_side if together else self._one_by_one).result()
         room, parts = WIDE if together else self._gradients_at_once, [blocks]
         if threads is None and blocks is not None:

@@ -176,7 +176,8 @@ class Form:
     def row_terms(self, given: Tree, packs: Params, data: Tree, vectors: jax.Array) -> jax.Array:
         """Each row's log density, as (place, pack)."""
         own = {self.hierarchy.largest.name: vectors.at[:, data["slots"]].get(mode=_IN_BOUNDS)}
-        return self._terms(given, packs, "row", data, own)
+        # Fused with the lookup, the arithmetic that follows would be slower.
+        return self._terms(given, packs, "row", data, jax.lax.optimization_barrier(own))
 
     def _of_packs(self, given: Tree, packs: Params, data: Tree) -> jax.Array:
         starts = _look_up(data["starts"], packs["pack"])

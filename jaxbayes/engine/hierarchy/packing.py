@@ -34,6 +34,8 @@ class Packing:
         ranks[:, 1::2] = ranks[::-1, 1::2]
         groups, filled = packed[np.minimum(ranks, len(packed) - 1)], ranks < len(packed)
         lengths = sizes[groups].max(axis=0)
+        # Packs come in few lengths, so that data of about the same size reuse the programs.
+        lengths[-1] += -lengths.sum() % 2 ** max(0, int(lengths.sum()).bit_length() - 4)
         slots = np.repeat(np.arange(len(lengths)), lengths)
         within = np.arange(len(slots)) - (lengths.cumsum() - lengths)[slots]
         real = within < (sizes[groups] * filled)[:, slots]

@@ -29,7 +29,7 @@ from jaxbayes.engine.subsample import Subsample
 from jaxbayes.engine.target import WIDE, Quadratic, Target
 from jaxbayes.threads import core_count, each_on_cores
 
-FEWEST_ROWS, _FEWEST_PACKS = 20_000, 64
+FEWEST_ROWS, _FEWEST_PACKS = 20_000, 32
 _FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**29
 _DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
 _DIFFERENCE = 0.05  # sds, for the Hessian
@@ -315,7 +315,7 @@ def _roughness_program(target: Target, own: Placement) -> Future[Program]:
 
 
 def suits_surrogate(target: Target) -> bool:
-    return target.rows >= FEWEST_ROWS and target.packs >= 8 * _FEWEST_PACKS and target.dense
+    return target.rows >= FEWEST_ROWS and target.packs >= 16 * _FEWEST_PACKS and target.dense
 
 
 def _probes(whitening: Whitening) -> np.ndarray:
