@@ -14,7 +14,7 @@ from jaxbayes.engine.hierarchy.conditionals import Conditionals
 from jaxbayes.engine.hierarchy.fitted import Fitted, as_frame, summarised
 from jaxbayes.engine.mapping import Terms, map_run
 from jaxbayes.engine.model import Estimate, Model
-from jaxbayes.engine.tracing import trace
+from jaxbayes.engine.tracing import Jaxpr, trace
 from jaxbayes.engine.transforms import Params
 
 
@@ -28,7 +28,8 @@ class Grouped(Model):
 
     def as_fitted(self, fitted: Model) -> Model:
         parts = {each.name: getattr(fitted, each.name) for each in fields(fitted) if each.init}
-        return _Fitted(**parts | {"labels": None}, source=self)
+        parts["labels"] = None  # the sites keep their own shapes
+        return _Fitted(**parts, source=self)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,7 +94,7 @@ class _Fitted(Fitted):
         survey = self.source.survey
         with jax.enable_x64(True):
             traced = trace(partial(survey.values, self._reported), survey.start, survey.call.inputs)
-        jaxpr = getattr(traced.jaxpr, "jaxpr", traced.jaxpr)
+        jaxpr: Jaxpr = getattr(traced.jaxpr, "jaxpr", traced.jaxpr)
         inputs = zip(sorted(survey.start), jaxpr.invars, strict=False)
         reached = {id(var) for name, var in inputs if name in self._integrated}
         for equation in jaxpr.eqns:

@@ -22,12 +22,13 @@ from jaxbayes.engine.hierarchy.forms import Form
 from jaxbayes.engine.hierarchy.packing import Packing
 from jaxbayes.engine.hierarchy.quadrature import Peak, Rule, conditional, log_integrals
 from jaxbayes.engine.tracing import compiled, trace
-from jaxbayes.engine.transforms import Params
+from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.threads import each_on_cores
 
 _ROWS_AT_ONCE, _DRAWS_AT_ONCE, _FEWEST_LANES = 2**13, 16, 8
 _FIRST_POINTS = {1: 13, 2: 7, 3: 5, 4: 3}
 _QUANTILE_ERROR = 0.02  # in sds, for the worst group
+_SEARCHED_CHUNKS, _RIVAL_SHARE = 8, 0.02
 _AFFORDABLE_WORK = 5e8  # rows times nodes times draws
 _FEWEST_DRAWS, _FEWEST_VALUES = 32, 256
 
@@ -81,9 +82,9 @@ class Tabulated(NamedTuple):
         return not (np.abs(gaps) > _QUANTILE_ERROR * sds).any()
 
 
-def tabulate(integrand: Callable[[jax.Array], jax.Array], start: jax.Array, rule: Tree) -> Params:
-    peak, log_shares = conditional(integrand, start, rule)
-    return {"centre": peak.centre, "scale": peak.scale, "log_shares": log_shares}
+def tabulate(integrand: Callable[[jax.Array], jax.Array], start: Array, rule: Tree) -> Params:
+    peak, log_shares, total = conditional(integrand, start, rule)
+    return {"centre": peak.centre, "scale": peak.scale, "log_shares": log_shares, "total": total}
 
 
 def fine_enough(width: int, tabulated: Callable[[Rule], Tabulated]) -> Rule:
@@ -110,6 +111,21 @@ class Conditionals:
 
         list(each_on_cores(fill, self._chunks()))
         return peaks
+
+    def have_rival_peaks(self) -> bool:
+        """Whether searches from afar find a second peak, which more nodes would never reach."""
+        rule, chunks = self.form.first_rule.arrays(), self._chunks()
+        for packs in chunks[:: math.ceil(len(chunks) / _SEARCHED_CHUNKS)]:
+            chunk = self._chunk(packs)
+            own = self._run(_tabulate, rule, self.positions[:1], chunk)
+            sds, centre = np.linalg.norm(own["scale"], axis=2), chunk.start
+            far = 3 * (centre.std(axis=(1, 2)) + np.nanmedian(sds, axis=(0, 2, 3)))[:, None, None]
+            for start in (-centre, *(centre + k * far for k in (-4, -1, 1, 4))):
+                other = self._run(_tabulate, rule, self.positions[:1], chunk._replace(start=start))
+                apart = (np.abs(other["centre"] - own["centre"]) > 3 * sds).any(axis=1)
+                if (apart & (other["total"] > own["total"] + np.log(_RIVAL_SHARE))).any():
+                    return True
+        return False
 
     def draw(self, groups: np.ndarray, seed: int, found: np.ndarray) -> None:
         """Into `found`, as (draw, one of `groups`, entry), for those that were integrated."""
@@ -291,7 +307,7 @@ def _left_out(form: Form, given: Tree, packs: Tree, start: Tree, rule: Tree, dat
     """
     slots, weights, count = data["slots"], packs["row weight"], start.shape[1]
     integrand, unit = form.integrand(given, packs, data), jnp.minimum(weights, 1)
-    peak, log_shares = conditional(integrand, start, rule)
+    peak, log_shares, whole = conditional(integrand, start, rule)
 
     def add(node: jax.Array, sums: Tree) -> Tree:
         terms = form.row_terms(given, packs, data, peak.at(rule["nodes"][node]))
@@ -302,7 +318,7 @@ def _left_out(form: Form, given: Tree, packs: Tree, start: Tree, rule: Tree, dat
 
     blank = jnp.full(weights.shape, -jnp.inf), jnp.zeros(weights.shape)
     inverse, sway = jax.lax.fori_loop(0, rule["count"][0], add, blank)
-    whole, places = log_integrals(integrand, peak.centre, rule), jnp.arange(len(slots))[:, None]
+    places = jnp.arange(len(slots))[:, None]
 
     def redo(_: jax.Array, state: Tree) -> Tree:
         terms, sway = state

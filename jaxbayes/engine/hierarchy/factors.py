@@ -1,9 +1,10 @@
 """A model's effects, gathered into factors: the ways in which its rows are grouped."""
 
 import math
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbayes.checks import listed
+from jaxbayes.engine import cluster
 from jaxbayes.engine.arrays import (
     Table,
     Tree,
@@ -24,6 +26,7 @@ from jaxbayes.engine.density import Density
 from jaxbayes.engine.effects import Effect
 from jaxbayes.engine.model import Model
 from jaxbayes.engine.rows import Rows
+from jaxbayes.engine.tracing import Jaxpr
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import InputError
 
@@ -89,6 +92,10 @@ class Hierarchy:
         effects = model.effects or {}
         groupings = list(dict.fromkeys(tuple(effect.by) for effect in effects.values()))
         columns, coded = read_groups(model.rows, groupings)
+        if cluster.size() > 1:
+            codes = coded[groupings[0]][0]
+            if len(set(cluster.gathered(partial(zlib.crc32, codes.tobytes())))) > 1:
+                raise InputError("A model with effects needs all its rows in every process.")
         factors: dict[str, Factor] = {}
         for by in sorted(groupings, key=lambda by: len(coded[by][1])):
             (codes, labels), own = coded[by], {n: e for n, e in effects.items() if e.by == by}
@@ -178,7 +185,7 @@ class Hierarchy:
             density.refuse_stray_indices(plain.starts[0], plain.data, rows)
         assert density.of_row is not None
         assert density.precompute is not None
-        jaxpr = getattr(density.of_row.jaxpr, "jaxpr", density.of_row.jaxpr)
+        jaxpr: Jaxpr = getattr(density.of_row.jaxpr, "jaxpr", density.of_row.jaxpr)
         read = {id(atom) for each in jaxpr.eqns for atom in each.invars} | {*map(id, jaxpr.outvars)}
         inputs = jaxpr.invars[len(jax.tree.leaves(density.precompute.outputs)) :]
         names = [n for n, var in zip(sorted(self.columns), inputs, strict=False) if id(var) in read]

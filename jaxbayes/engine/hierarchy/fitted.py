@@ -168,7 +168,7 @@ class Fitted(Model):
 
         def of_draw(draw: Tree, shared: Tree) -> Tree:
             known = with_fixed(shared[1], whole_numbers(data))
-            prior = partial(self.form.priors, factor, *draw, shared[0], known)
+            prior = partial(self.form.priors, factor, draw[0], draw[1], shared[0], known)
             return tabulate(prior, start, shared[2])
 
         def tables(rule: Rule, chosen: list[slice]) -> Iterator[Tabulated]:
@@ -199,9 +199,9 @@ class Fitted(Model):
             vectors = {name: params[name] for name in codes}
             plain, columns = self._with_vectors(vectors, hierarchy.columns, codes)
             plain, done = replace(plain, rows={n: v[rows] for n, v in columns.items()}), 0
-            for terms in plain.log_likelihoods(positions):
-                some = rows[done : (done := done + terms.values.shape[1])]
-                yield Terms("rows", terms.values, weights[some], some)
+            for part in plain.log_likelihoods(positions):
+                some = rows[done : (done := done + part.values.shape[1])]
+                yield Terms("rows", part.values, weights[some], some)
 
     def observed(self) -> dict[str, np.ndarray]:
         return self.hierarchy.columns
@@ -229,7 +229,7 @@ class Fitted(Model):
             return model.simulate(key, params, row, *data)
 
         init = model.layout.unpack(model.starts[0])[0] | {n: v[0] for n, v in vectors.items()}
-        parts = {"log_likelihood": log_likelihood, "simulate": simulate}
+        parts: dict[str, Any] = {"log_likelihood": log_likelihood, "simulate": simulate}
         return Model(init, **parts, rows=rows, data=model.data, bounds=model.bounds), rows
 
 

@@ -90,7 +90,10 @@ def sample_effects(model: Model, sampler: str, checkpoint: PathLike | None, run:
     try:
         if (width := hierarchy.largest.width) > WIDEST_INTEGRATED:
             raise NotIntegrableError(f"each group has {width}, too many to integrate out")
-        return attempt(Form.integrated(hierarchy), checkpoint)
+        try:
+            return attempt(Form.integrated(hierarchy), checkpoint)
+        except (TypeError, NotImplementedError) as error:  # any other cause is met again below
+            raise NotIntegrableError("JAX cannot differentiate the density twice") from error
     except NotIntegrableError as reason:
         notes = (f"The effects were sampled with the other parameters, as {reason}.",)
     posterior = attempt(Form(hierarchy), checkpoint and f"{checkpoint}.whole")
@@ -135,7 +138,9 @@ class _Tuner:
             before, self.rule = self.rule, self._fewest_nodes(fewest, rough=True)
             if before is None or self.rule.points <= 2 * before.points:
                 break
-        if self.problem.target.pilot:
+        if conditionals.have_rival_peaks():
+            raise NotIntegrableError("the effect of some groups has more than one peak")
+        if self.rule and self.problem.target.pilot:
             self.rule = self._fewest_nodes(self.rule, rough=False)
 
     def posed(self, fitted: Model) -> Problem:

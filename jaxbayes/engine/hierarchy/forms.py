@@ -102,17 +102,13 @@ class Form:
 
     def model(self) -> Model:
         hierarchy = self.hierarchy
-        if self.packing:
-            rows, weights, of_row = self.packs, None, self._of_packs
-        else:
-            rows, weights, of_row = self._rows(slice(None), "row"), hierarchy.weights, self._of_row
         return Model(
             self.init,
-            log_likelihood=of_row,
+            log_likelihood=self._of_packs if self.packing else self._of_row,
             log_prior=self._log_prior,
             precompute=self._for_rows,
-            rows=rows,
-            weights=weights,
+            rows=self.packs if self.packing else self._rows(slice(None), "row"),
+            weights=None if self.packing else hierarchy.weights,
             vectorised=bool(self.packing),
             data=self.data,
             bounds=hierarchy.model.bounds,

@@ -92,12 +92,14 @@ def log_integrals(integrand: Integrand, start: jax.Array, rule: Tree) -> jax.Arr
     return _log_sum(function, shared, peak, rule) + peak.log_volume
 
 
-def conditional(integrand: Integrand, start: jax.Array, rule: Tree) -> tuple[Peak, jax.Array]:
-    """Where the nodes lie, and the log of each one's share of the integral."""
+def conditional(
+    integrand: Integrand, start: jax.Array, rule: Tree
+) -> tuple[Peak, jax.Array, jax.Array]:
+    """Where the nodes lie, the log of each one's share of the integral, and the log integral."""
     function, shared = _hoisted(integrand, start)
     peak = _peak(partial(function, shared), start, rule)
     total, table = _over_nodes(partial(function, shared), peak, rule)
-    return peak, table - total
+    return peak, table - total, total + peak.log_volume
 
 
 def newton_step(slope: jax.Array, curvature: jax.Array, floor: Array = 0.0) -> Peak:
@@ -116,8 +118,8 @@ def newton_step(slope: jax.Array, curvature: jax.Array, floor: Array = 0.0) -> P
     scale = [[jnp.zeros_like(slope[0])] * width for _ in range(width)]
     for i in range(width):
         for j in range(i + 1):
-            rest = (i == j) - sum(root[i][k] * scale[k][j] for k in range(j, i))
-            scale[i][j] = rest / root[i][i]
+            known = sum(root[i][k] * scale[k][j] for k in range(j, i))
+            scale[i][j] = (float(i == j) - known) / root[i][i]
     normal = Peak(jnp.zeros_like(slope), jnp.array(scale))
     return normal._replace(centre=normal.at(_dot(normal.scale, slope[:, None])))
 
@@ -162,7 +164,7 @@ def _peak(integrand: Integrand, start: jax.Array, rule: Tree) -> Peak:
         crawling = (onward > 0.1 * state.decrement / state.share) & (decrement > 100)
         longer = jnp.where(crawling & better, 2 * jnp.maximum(state.share, 1), 1.0)
         shorter = state.share / jnp.where(onward > -1e6 * state.decrement, 3, 30)
-        return _Search(*kept, jnp.where(taken, longer, shorter), state.steps + 1)
+        return _Search._make([*kept, jnp.where(taken, longer, shorter), state.steps + 1])
 
     def unfinished(state: _Search) -> jax.Array:
         return (state.steps == 0) | (state.steps < _MOST_NEWTON_STEPS) & searching(state).any()
