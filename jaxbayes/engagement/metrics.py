@@ -15,6 +15,8 @@ from jaxbayes.engagement.covariates import Regression
 from jaxbayes.engagement.groups import FEWEST_FOR_A_MEAN, Label
 from jaxbayes.threads import map_on_cores
 
+_USERS_AT_ONCE = 8192  # whose powers fit the cache
+_FEW_GROUPS = 6  # up to which a product of matrices is faster than counting
 _MOST_EXTREMES = 100
 _EXTREMES_A_GROUP = 5
 _EXTREME = 4.5  # sds of the other users
@@ -31,12 +33,20 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, group: np.ndarray, groups: int) -> Self:
-        if not (seen := ~np.isnan(values)).all():
+        if np.isnan(values.sum()):
+            seen = ~np.isnan(values)
             values, group = values[seen], group[seen]
-        group, squares = group.astype(np.intp), values * values
-        with np.errstate(over="ignore"):
-            terms = None, values, squares, squares * values, squares * squares
-        powers = np.array([np.bincount(group, term, groups) for term in terms], float)
+        powers = np.zeros((5, groups))
+        for start in range(0, len(values), _USERS_AT_ONCE):
+            some, own = (array[start : start + _USERS_AT_ONCE] for array in (values, group))
+            squares = some * some
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms = [np.ones(len(some)), some, squares, squares * some, squares * squares]
+                if groups <= _FEW_GROUPS:
+                    members = (own == np.arange(groups, dtype=own.dtype)[:, None]).astype(float)
+                    powers += [members @ term for term in terms]
+                else:
+                    powers += [np.bincount(own.astype(np.intp), term, groups) for term in terms]
         return cls(powers, _ends(values, group), np.zeros((0, 0)), np.zeros((0, groups)))
 
     @classmethod
@@ -44,10 +54,11 @@ class Tally(NamedTuple):
         cls, values: np.ndarray, terms: np.ndarray, group: np.ndarray, regression: Regression
     ) -> Self:
         """`terms` are (term, user), less their means over all users."""
-        seen, groups = ~np.isnan(values), len(regression.sizes)
-        values, terms, group = values[seen], terms[:, seen], group[seen]
+        if not (seen := ~np.isnan(values)).all():
+            values, terms, group = values[seen], terms[:, seen], group[seen]
+        groups = len(regression.sizes)
         own = values - regression.slopes @ terms
-        within = terms - regression.term_means[:, group]
+        within = terms - regression.term_means.take(group, axis=1)
         # A user who is extreme in a covariate pulls the line to them, and hides their residual.
         leverage = ((regression.inverse @ within) * within).sum(axis=0)
         residuals = (own - regression.adjusted[group]) / (1 - leverage).clip(0.05)
@@ -83,7 +94,8 @@ def _ends(values: np.ndarray, group: np.ndarray) -> np.ndarray:
         # A part of the users gives looser bounds, for a small part of the cost.
         for step in 1 + len(values) // 20_000, 1:
             if len(some := np.sort(values[::step])) > 4 * _MOST_EXTREMES:
-                kept = (values < some[_MOST_EXTREMES]) | (values > some[-1 - _MOST_EXTREMES])
+                low, high = some[[_MOST_EXTREMES, -1 - _MOST_EXTREMES]]
+                kept = np.flatnonzero((values < low) | (values > high))
                 values, group = values[kept], group[kept]
     return np.array([values, group])
 

@@ -43,6 +43,14 @@ def test_a_fit_gives_welchs_intervals_and_keeps_them(grouped, tmp_path):
     np.testing.assert_allclose(turned["low"], -found["high"])
 
 
+def test_many_groups_get_their_plain_means():
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame({"shop": rng.integers(12, size=20_000), "y": rng.gamma(2, 1, 20_000)})
+    means = users.groupby("shop")["y"].mean()
+    found = compare_columns(users, group="shop", baseline=3)
+    np.testing.assert_allclose(found["difference"], means.drop(3) - means[3])
+
+
 def test_covariates_give_least_squares_with_robust_errors():
     rng = np.random.default_rng(0)
     x, treated = rng.normal(size=4000), rng.random(4000) < 0.3

@@ -193,3 +193,20 @@ def test_users_who_join_late_are_scored_for_their_own_time(whole):
 def test_what_cannot_be_combined_says_why(options, message):
     with pytest.raises(jb.InputError, match=message):
         jb.engagement.fit_events(make_log(50), **OPTIONS | options)
+
+
+@pytest.mark.thorough
+def test_on_a_real_log_nothing_is_found_by_chance_and_a_month_stands_for_the_year(reference):
+    log = pd.read_parquet(reference / "engagement/retail_events.parquet").dropna()
+    options = {"user": "CustomerID", "time": "InvoiceDate", "session": "InvoiceNo", "draws": 500}
+    options["sums"], rng = ["Quantity*UnitPrice"], np.random.default_rng(0)
+    trend = jb.engagement.fit_events(log, **options, trend="month")
+    shuffled = log.assign(InvoiceDate=rng.permutation(log["InvoiceDate"].to_numpy()))
+    flagged = [(trend.changes(each)["prob_falling"] > 0.9).sum() for each in (shuffled, log)]
+    assert flagged[0] <= 1
+    assert flagged[1] > 10
+    year = jb.engagement.fit_events(log, **options)
+    with pytest.warns(UserWarning, match="scored for those"):
+        found = year.score(log[log["InvoiceDate"] >= "2011-12-01"]).set_index("CustomerID")
+    expected = year.score(log).set_index("CustomerID").loc[found.index]
+    assert found["percentile"].mean() == pytest.approx(expected["percentile"].mean(), abs=5)
