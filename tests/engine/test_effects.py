@@ -346,6 +346,7 @@ def test_lme4_on_crossed_people_and_items(reference):
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore::jaxbayes.errors.ConvergenceWarning")  # of the short runs
 def test_calibration_of_parameters_and_effects():
     rng, ranks, narrowed = np.random.default_rng(3), [], []
     for seed in range(40):
