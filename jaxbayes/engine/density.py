@@ -96,7 +96,7 @@ class Density:
 
     def values(self, positions: jax.Array, data: Tree, blocks: Blocks | None) -> jax.Array:
         """At many positions. Each block is read once for them all."""
-        values, params = jax.vmap(self._before_rows, (0, None))(positions, data)
+        values, params = self._for_each(self._before_rows)(positions, data)
         if blocks is None:
             return values
         of_block = self._for_each(self._block_sum)

@@ -38,6 +38,7 @@ _ROUNDING = 1e-4  # of the error aimed for
 _NEGLIGIBLE = 8.0  # in log density, below that of a typical draw
 _CHECKED_DRAWS, _CHECKED_TALL_DRAWS = 96, 8
 _PROBES = 8
+_MANY_NODES, _FEW_GROUPS = 125, 500
 _MAPPED_AT_ONCE = 64
 
 
@@ -138,6 +139,14 @@ class _Tuner:
             before, self.rule = self.rule, self._fewest_nodes(fewest, rough=True)
             if before is None or self.rule.points <= 2 * before.points:
                 break
+        if (
+            self.rule
+            and self.rule.count > _MANY_NODES
+            and self.form.hierarchy.largest.count < _FEW_GROUPS
+        ):
+            raise NotIntegrableError(
+                f"with so few groups that is quicker than {self.rule.count} nodes"
+            )
         if conditionals.have_rival_peaks():
             raise NotIntegrableError("the effect of some groups has more than one peak")
         if self.rule and self.problem.target.pilot:

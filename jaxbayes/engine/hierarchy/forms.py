@@ -92,6 +92,12 @@ class Form:
             }
         if not self.packing:
             return data
+        if len(self.packing.left_out):  # they need no quadrature, so even a surrogate has them all
+            factor = self.hierarchy.largest
+            rows = np.flatnonzero(self.places[factor.codes] >= 0)
+            loose = self._rows(rows) | {"row weight": self.hierarchy.weights[rows]}
+            loose[f"row group {factor.name}"] = self.places[factor.codes[rows]]
+            data["loose"] = {name: np.ascontiguousarray(_last(v)) for name, v in loose.items()}
         packs, slots = self.packing.groups.shape
         starts = np.zeros((self.hierarchy.largest.width, slots, 2 ** packs.bit_length()))
         return data | {
@@ -107,7 +113,7 @@ class Form:
             log_likelihood=self._of_packs if self.packing else self._of_row,
             log_prior=self._log_prior,
             precompute=self._for_rows,
-            rows=self.packs if self.packing else self._rows(slice(None), "row"),
+            rows=self.packs if self.packing else self._rows(slice(None)),
             weights=None if self.packing else hierarchy.weights,
             vectorised=bool(self.packing),
             data=self.data,
@@ -120,15 +126,11 @@ class Form:
         """Columns of shape (pack, ..., place or slot)."""
         packing, factor, weights = self.packing, self.hierarchy.largest, self.hierarchy.weights
         assert packing is not None
-        columns = self._rows(packing.rows, "row", but=factor.name)
+        columns = self._rows(packing.rows, but=factor.name)
         columns["row weight"] = weights[packing.rows] * packing.real
         columns |= {f"given {name}": v[packing.groups] for name, v in factor.given.items()}
         columns |= {f"parent {name}": v[packing.groups] for name, v in factor.parents.items()}
         columns["filled"] = packing.filled
-        if len(packing.left_out):
-            rows, real = packing.spread(np.flatnonzero(self.places[factor.codes] >= 0))
-            columns |= self._rows(rows, "loose") | {"loose weight": weights[rows] * real}
-            columns[f"loose group {factor.name}"] = self.places[factor.codes[rows]]
         columns = {name: np.moveaxis(values, 1, -1) for name, values in columns.items()}
         return columns | {"pack": np.arange(len(packing.groups))}
 
@@ -173,25 +175,22 @@ class Form:
         """Each row's log density, as (place, pack)."""
         own = {self.hierarchy.largest.name: vectors.at[:, data["slots"]].get(mode=_IN_BOUNDS)}
         # Fused with the lookup, the arithmetic that follows would be slower.
-        return self._terms(given, packs, "row", data, jax.lax.optimization_barrier(own))
+        return self._terms(given, packs, data, jax.lax.optimization_barrier(own))
 
     def _of_packs(self, given: Tree, packs: Params, data: Tree) -> jax.Array:
         starts = _look_up(data["starts"], packs["pack"])
         found = log_integrals(self.integrand(given, packs, data), starts, data["rule"])
-        total = (found * packs["filled"]).sum(axis=0)
-        if "loose weight" in packs:
-            total += (packs["loose weight"] * self._terms(given, packs, "loose", data, {})).sum(0)
-        return total
+        return (found * packs["filled"]).sum(axis=0)
 
-    def _terms(self, given: Tree, packs: Params, kind: str, data: Tree, own: Params) -> jax.Array:
-        groups = _part(packs, f"{kind} group").items()
+    def _terms(self, given: Tree, packs: Params, data: Tree, own: Params) -> jax.Array:
+        groups = _part(packs, "row group").items()
         vectors = {name: _look_up(given["sampled"][name], codes) for name, codes in groups}
 
         def of_row(vectors: Params, row: Params) -> jax.Array:
             row = self.hierarchy.whole_row(row)
             return self.hierarchy.log_likelihood(given["shared"], vectors, row, data["own"])
 
-        shape, columns = packs[f"{kind} weight"].shape, _part(packs, f"{kind} column")
+        shape, columns = packs["row weight"].shape, _part(packs, "row column")
         return _side_by_side(of_row, shape, vectors | dict(own), columns)
 
     def _of_row(self, given: Tree, row: Params, data: Tree) -> jax.Array:
@@ -211,12 +210,16 @@ class Form:
 
     def _log_prior(self, params: Params, data: Tree) -> jax.Array:
         prior, own = self.hierarchy.model.log_prior, self.hierarchy.own(params)
-        return self.values(params, data)[1] + (prior(own, *if_any(data["own"])) if prior else 0.0)
+        sampled, total = self.values(params, data)
+        if loose := data.get("loose"):
+            terms = self._terms(self.given(params, data, sampled), loose, data, {})
+            total += loose["row weight"] @ terms
+        return total + (prior(own, *if_any(data["own"])) if prior else 0.0)
 
-    def _rows(self, rows: np.ndarray | slice, kind: str, but: str = "") -> dict[str, np.ndarray]:
+    def _rows(self, rows: np.ndarray | slice, but: str = "") -> dict[str, np.ndarray]:
         factors = self.hierarchy.factors.items()
-        columns = {f"{kind} column {name}": v for name, v in self.hierarchy.used.items()}
-        columns |= {f"{kind} group {name}": f.codes for name, f in factors if name != but}
+        columns = {f"row column {name}": v for name, v in self.hierarchy.used.items()}
+        columns |= {f"row group {name}": f.codes for name, f in factors if name != but}
         if isinstance(rows, slice):
             return columns
         return {name: column.take(rows, axis=0) for name, column in columns.items()}

@@ -44,12 +44,6 @@ class Packing:
             groups, filled, slots, _by_group(codes)[first + within * real], real, by_size[:left_out]
         )
 
-    def spread(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Other rows, dealt out over the packs as (pack, place); and which of those are real."""
-        packs = len(self.groups)
-        places = np.arange(packs * math.ceil(len(rows) / packs)).reshape(-1, packs).T
-        return rows[np.minimum(places, len(rows) - 1)], places < len(rows)
-
 
 def _by_group(codes: np.ndarray) -> np.ndarray:
     """The rows in order of their groups. Sorting one key is far quicker than a stable argsort."""
