@@ -56,7 +56,7 @@ class Plan:
 
 
 class NutsIfEasy:
-    """A hierarchy with much data has a neck too, but no mass in it, and then plain NUTS is quickest.
+    """A hierarchy with much data has a neck but no mass in it, and then plain NUTS is quickest.
 
     Where the neck matters, NUTS diverges or mixes slowly, and this declines at the first sign.
     """

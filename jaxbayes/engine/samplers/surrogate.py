@@ -125,7 +125,7 @@ def _compared(
 
 
 def _tail_probes(draws: np.ndarray, covariance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Beyond the last draw on both sides of every margin. Uncorrelated margins may share a probe."""
+    """Beyond the last draw on both sides of every margin. Uncorrelated ones may share a probe."""
     mean, sd = draws.mean(axis=0), covariance.diagonal() ** 0.5 + 1e-300
     z, correlation = (draws - mean) / sd, covariance / sd / sd[:, None]
     np.fill_diagonal(correlation, 1.0)
