@@ -219,6 +219,7 @@ def _from_format_2(old: Json, members: dict[str, np.ndarray]) -> Json:
         check["intervals"] = "splits" if old["plan"] else "model"
     if plan := old["plan"]:
         plan["window"] |= {"early_users": bool(plan["window"]["trend"]), "returning": False}
+        plan["window"]["split_by_ids"] = True
         plan["window"]["before"] = plan["columns"]["joined"] = None
         plan |= dict.fromkeys(("habits", "experiment"))
         # A bare array's columns were kept as numbers.

@@ -29,6 +29,7 @@ class Window:
     cohort: Period | None = None
     trend: Period | None = None
     early_users: bool = False  # a trend follows those seen before it, as fits in format 2 do
+    split_by_ids: bool = False  # the ids seed the splits of sessions, as in fits in format 2
     returning: bool = False  # a cohort holds all who were away for a window, new or not
     before: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None  # an experiment's launch
 
@@ -81,7 +82,7 @@ def activity(
         sql(
             f"CREATE OR REPLACE TEMP TABLE own AS SELECT (place - {before})::INTEGER AS row, "
             f"e.* EXCLUDE (id, label, t, joined), high - t AS age, (t - low) // {7 * DAY} AS week "
-            "FROM events e JOIN windows w "
+            f"{', hash(e.id, session) AS seed' * window.split_by_ids} FROM events e JOIN windows w "
             f"ON e.id = w.id AND t >= low AND t < high WHERE batch = {batch}"
         )
         found = _totals(log, columns, window, count, step)
@@ -179,7 +180,7 @@ def _label(time: str, period: str) -> str:
     return f"strftime(date_trunc('{period}', {time}), '{format}')"
 
 
-def _split_sessions(log: EventLog, places: list[int], step: int) -> None:
+def _split_sessions(log: EventLog, places: list[int], step: int, by_ids: bool) -> None:
     """The table `sessions`, whose bits in `halves` say which halves each one is in.
 
     The splits are seeded by what the user did and when, so the spelling of ids cannot move them.
@@ -187,13 +188,16 @@ def _split_sessions(log: EventLog, places: list[int], step: int) -> None:
     mask = 2**SPLITS - 1
     sums = "".join(f", fsum(s{index}) AS s{index}" for index in range(len(places)))
     ties = "".join(f", round(s{index}, {digits})" for index, digits in enumerate(places))
+    seed = f"hash(hash(row_number() OVER user_) // 2 + sum(age // {DAY}) OVER user_)"
+    if by_ids:
+        sums, seed = f"{sums}, seed", "seed"
     totals = f"SELECT row, session, count(*) AS events, min(age) AS age{sums} FROM own GROUP BY ALL"
     halved = f"row % {step} = 0" if step else "false"
     log.database.sql(
         f"CREATE OR REPLACE TEMP TABLE sessions AS WITH totals AS MATERIALIZED ({totals}) "
         f"SELECT * EXCLUDE (side), side | (xor(side, {mask}) << {SPLITS}) AS halves FROM ("
-        f"SELECT *, (hash(hash(row_number() OVER user_) // 2 + sum(age // {DAY}) OVER user_) "
-        f">> 24 & {mask})::INTEGER AS side FROM totals WHERE {halved} WINDOW user_ AS "
+        f"SELECT *, ({seed} >> 24 & {mask})::INTEGER AS side FROM totals "
+        f"WHERE {halved} WINDOW user_ AS "
         f"(PARTITION BY row ORDER BY age DESC, events{ties} "
         "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) "
         f"UNION ALL SELECT *, 0 FROM totals WHERE NOT {halved}"
@@ -231,7 +235,7 @@ def _totals(
         return [np.bincount(rows, minlength=size) for _, rows, size in views(by(key))]
 
     places = _places(log)
-    _split_sessions(log, places, step)
+    _split_sessions(log, places, step, window.split_by_ids)
     sessions = fetched("SELECT * EXCLUDE (session) FROM sessions")
     parts = views(sessions)
 

@@ -84,7 +84,7 @@ def test_one_extreme_user_outside_the_sample_is_noticed(tmp_path):
 
 
 def test_known_errors_are_streamed(tmp_path):
-    users = jb.engagement.simulate(users=20_000, errors=(0.1, 0.6)).sort_values("spend")
+    users = jb.engagement.simulate(users=60_000, errors=(0.1, 0.6)).sort_values("spend")
     users.iloc[-3, 1] = np.nan
     errors = {name: f"{name}_err" for name in users.columns[:4]}
     found = jb.engagement.fit(save(users, tmp_path, "parquet"), errors=errors, memory=1e-3)
@@ -94,7 +94,7 @@ def test_known_errors_are_streamed(tmp_path):
 
 @pytest.mark.thorough
 def test_rows_that_do_not_compress_are_streamed(tmp_path, monkeypatch):
-    users = jb.engagement.simulate(users=20_000, missing=0.2)
+    users = jb.engagement.simulate(users=60_000, missing=0.2)
     expected = jb.engagement.fit(users)
     monkeypatch.setattr(pseudo_rows, "_MOST_PSEUDO_CELLS", 10)
     found = jb.engagement.fit(save(users, tmp_path, "parquet"))

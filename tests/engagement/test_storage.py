@@ -62,7 +62,7 @@ def test_a_released_fit_to_events_still_opens():
     scores = jb.load(SAVED / "format-2-events.fit").score(SAVED / "format-2-events.csv")
     expected = pd.read_csv(SAVED / "format-2-events-scores.csv", dtype={"user": str})
     pd.testing.assert_series_equal(scores["score"], expected["score"])
-    np.testing.assert_allclose(scores["sd"], expected["sd"], rtol=0.6)  # the splits may differ
+    np.testing.assert_allclose(scores["sd"], expected["sd"], rtol=1e-6)
 
 
 def test_a_trend_in_format_2_keeps_its_users_and_periods():

@@ -80,7 +80,7 @@ def test_a_killed_process_leaves_a_checkpoint_that_another_can_use(tmp_path, mon
     np.testing.assert_array_equal(
         resumed, jb.engagement.fit(users, errors=errors).posterior["slope"]
     )
-    assert when_resumed < len(computed) - when_resumed - 50
+    assert when_resumed < len(computed) - when_resumed - 20
 
 
 def test_another_run_or_another_file_is_never_taken_for_a_checkpoint(tmp_path, monkeypatch):

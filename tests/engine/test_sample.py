@@ -61,7 +61,7 @@ def test_a_funnel_whose_mode_is_far_from_its_mass():
 
 def test_a_run_that_cannot_be_mended_says_so():
     with pytest.warns(jb.ConvergenceWarning, match="NOT CONVERGED"):
-        post = jb.sample(funnel, {"v": 0, "x": np.ones(9)}, data=30.0, draws=100)
+        post = jb.sample(lambda p: jnp.where(p["x"] > 0, -p["x"], -np.inf), {"x": 1}, draws=100)
     assert not post.diagnostics.ok
     assert "NOT CONVERGED" in str(post)
     assert "taken further, with a longer warm-up, smaller steps" in str(post)

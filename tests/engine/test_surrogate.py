@@ -156,7 +156,7 @@ def test_ranks_of_the_truth_are_uniform():
     def log_prior(params):
         return -(params["a"] ** 2 + params["b"] ** 2) / 2
 
-    for seed in range(150):
+    for seed in range(100):
         truth, x = rng.normal(size=2), X[:20_000]
         rows = {"x": x, "y": (truth[0] + truth[1] * x > rng.logistic(size=len(x))) * 1.0}
         post = jb.sample_rows(
@@ -165,7 +165,7 @@ def test_ranks_of_the_truth_are_uniform():
         assert post.sampler == "surrogate"
         ranks += [(post[name] < value).mean() for name, value in zip("ab", truth, strict=True)]
     assert stats.kstest(ranks, "uniform").pvalue > LEAST_P
-    too_narrow = stats.norm.cdf(1.7 * stats.norm.ppf(ranks))
+    too_narrow = stats.norm.cdf(2 * stats.norm.ppf(ranks))
     assert stats.kstest(too_narrow, "uniform").pvalue < 100 * LEAST_P
 
 

@@ -32,7 +32,7 @@ from jaxbayes.threads import core_count, each_on_cores
 FEWEST_ROWS, _FEWEST_PACKS = 20_000, 32
 _FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**29
 _DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
-_DIFFERENCE = 0.05  # sds, for the Hessian
+_DIFFERENCE = 0.25  # sds, for the Hessian: far enough to average over kinks
 _CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 20, 6, 4.5
 _SHARE_OF_MONTE_CARLO = 0.1
 
@@ -53,7 +53,7 @@ class Surrogate:
             guesses = [region.whitening for region in problem.landscape.regions]
         if len(guesses) > 1:
             return _given_up("the posterior has rival modes")
-        most = min(target.packs // 4, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
+        most = min(target.packs // 3, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
         whitening, size = guesses[0], min(most, max(_USUALLY_PICKED, 800 * target.size))
         tolerance = _SHARE_OF_MONTE_CARLO / math.sqrt(problem.chains * problem.draws)
         found, misjudged = _given_up("the posterior is far from what a sample of rows says"), 0
