@@ -58,7 +58,7 @@ def to_reported(
     The likelihood is the same when engagement changes sign, so each draw is turned to agree with
     the rest. Forcing one loading to be positive while sampling would create a false mode instead.
     """
-    flat = line.loading.T
+    flat = design.strengths(line.loading.T)
     rising = choose_anchor(flat)[0] if rising is None else rising
     anchor = rising if anchor is None else anchor
     signs = _signs(flat)

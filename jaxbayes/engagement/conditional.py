@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxbayes.engagement import discrete
 from jaxbayes.engagement.design import Users
 from jaxbayes.engagement.integral import (
     IntegralRules,
@@ -20,7 +21,7 @@ from jaxbayes.engagement.integral import (
     standard_form,
     theta_prior,
 )
-from jaxbayes.engagement.line import Array, Arrays, Line, mapped
+from jaxbayes.engagement.line import Array, Arrays, Line, at_rows
 from jaxbayes.engagement.pseudo_rows import split_alike
 from jaxbayes.threads import map_on_cores
 
@@ -38,15 +39,6 @@ Formula = Callable[[Array], Sequence[Array]]  # from (signal or covariate, user)
 _MOST_SQUARED = 24  # columns; the products of more would cost more than they save
 _STEEPEST = 1e7  # a larger coefficient would lose a density's digits to cancellation
 _CACHED_VALUES = 65_536
-
-
-def at_rows(line: Line, rows: Arrays) -> tuple[Line, Arrays]:
-    """Both with the axes (..., draw, row), and each row's own group picked."""
-    group = rows.get("group", np.zeros(1, int))
-    placed = mapped(lambda part: part[..., None], line)
-    cells = {name: part[..., None, :] for name, part in rows.items() if name != "group"}
-    shift, spread = (part[group].T for part in line.by_group)
-    return placed._replace(shift=shift, spread=spread), cells
 
 
 def engagement(line: Line, rows: Arrays, rules: IntegralRules) -> tuple[Array, Array, Array]:
@@ -166,7 +158,11 @@ def for_each_user(
     device: str = "auto",
     extra: Arrays | None = None,
 ) -> np.ndarray:
-    """(quantity, user)"""
+    """(quantity, user). Predictions from yes/no cells or counts are `discrete`'s."""
+    if users.design.likelihoods and quantity is ENGAGEMENT:
+        return np.vstack([discrete.moments(line, users, device), np.zeros(len(users))])
+    if users.design.likelihoods and quantity is LOG_DENSITY:
+        return discrete.log_densities(line, users)
     found, rules = np.zeros((quantity.size, len(users))), IntegralRules(users.design.linked, pivot)
     sets, rest = list[np.ndarray | None](), np.arange(len(users) * (not users.design.compresses))
     if users.design.compresses:

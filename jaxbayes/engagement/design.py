@@ -12,6 +12,7 @@ from msgspec import Meta
 from jaxbayes.engagement.covariates import Covariates
 from jaxbayes.engagement.experiment import Experiment
 from jaxbayes.engagement.groups import Label, match_groups
+from jaxbayes.engagement.likelihoods import LOGISTIC_SD, Likelihood
 from jaxbayes.engagement.partial import Habits
 from jaxbayes.engagement.pseudo_rows import PseudoRows
 from jaxbayes.engagement.spec import Finite, KnownNoise, Stated, Variant
@@ -28,6 +29,7 @@ Time = str | float | date | np.datetime64
 Selection = slice | np.ndarray
 
 _CHUNK_VALUES = 131_072
+_USUAL_COUNT_NOISE = 0.6  # the sd of the log of a count of about 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,17 @@ class Design:
     usual_errors: dict[str, Finite] = field(default_factory=dict)  # the rms of a column of errors
     floor: Annotated[float, Meta(ge=0, le=1)] = 0.0  # the least share of a variance that is noise
     pooled: bool = False  # whether the groups borrow from each other
+    likelihoods: dict[str, Likelihood] = field(default_factory=dict)  # with origin 0 and unit 1
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Each column's likelihood."""
+        own = self.likelihoods
+        return tuple(own[name].kind if name in own else "normal" for name in self.columns)
+
+    @property
+    def normal(self) -> np.ndarray:
+        return np.array(self.kinds) == "normal"
 
     @property
     def inputs(self) -> list[str]:
@@ -64,7 +77,22 @@ class Design:
     def compresses(self) -> bool:
         """Whether means and covariances are all that the likelihood sees of the rows."""
         variant = self.variant
-        return not (self.known.sources or variant.limits or variant.outliers or variant.pieces > 1)
+        by_row = self.known.sources or self.likelihoods or variant.limits or variant.outliers
+        return not (by_row or variant.pieces > 1)
+
+    def expected(self, heights: np.ndarray) -> np.ndarray:
+        """From the line's heights by column to standardised cells: chances, and mean counts."""
+        if not self.likelihoods:
+            return heights
+        own = [self.likelihoods.get(name) for name in self.columns]
+        return np.array(
+            [h if its is None else its.mean(h) for its, h in zip(own, heights, strict=True)]
+        )
+
+    def strengths(self, loading: np.ndarray) -> np.ndarray:
+        """Loadings, with the column last, on roughly the one scale of a correlation."""
+        noise = np.where(np.array(self.kinds) == "binary", LOGISTIC_SD, _USUAL_COUNT_NOISE)
+        return np.where(self.normal, loading, loading / np.hypot(loading, noise))
 
     def own_units(self, column: int, standardised: np.ndarray) -> np.ndarray:
         values = self.origin[column] + self.unit[column] * standardised
@@ -217,6 +245,16 @@ def transformed(table: Table, name: str, transform: ColumnTransform | None) -> n
     return transform(values)
 
 
+def _read_discrete(table: Table, name: str, likelihood: Likelihood) -> np.ndarray:
+    values, remedy = table.numbers(name), "or fit with likelihoods='normal'"
+    if likelihood.kind == "binary":
+        wrong = np.abs(values * (1 - values)) > 0
+        _refuse(table, name, values, wrong, f"is not yes or no. Give 1 or 0, {remedy}")
+    else:
+        _refuse(table, name, values, values < 0, f"is not a count. Give 0 or more, {remedy}")
+    return np.minimum(values, likelihood.most)
+
+
 def read_users(
     table: Table, design: Design, read: Users | None = None, without: str | None = None
 ) -> Users:
@@ -225,6 +263,8 @@ def read_users(
     def signal(name: str) -> np.ndarray:
         if name == without:
             return np.full(len(table), np.nan)
+        if name in design.likelihoods:
+            return _read_discrete(table, name, design.likelihoods[name])
         return transformed(table, name, design.transforms.get(name))
 
     if read is not None:

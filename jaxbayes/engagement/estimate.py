@@ -24,6 +24,14 @@ from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.summary import Summary
 from jaxbayes.errors import InputError
 
+_UNITS = {
+    "": "its units",
+    "rank": "its normal scores",
+    "log1p": "units of its log(1 + x)",
+    "binary": "its log odds",
+    "count": "units of the log of its mean",
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
@@ -70,13 +78,15 @@ class Estimate:
         return {name: transform.kind for name, transform in self.design.transforms.items()}
 
     @property
+    def likelihoods(self) -> dict[str, str]:
+        """The columns that are not taken as normal, each with "binary" or "count"."""
+        return {name: likelihood.kind for name, likelihood in self.design.likelihoods.items()}
+
+    @property
     def notes(self) -> list[str]:
         """What was used, changed or set aside, and why."""
         design, anchor, set_aside = self.design, self.anchor, self.set_aside
-        kind = design.transforms[anchor].kind if anchor in design.transforms else ""
-        units = {"rank": "its normal scores", "log1p": "units of its log(1 + x)", "": "its units"}[
-            kind
-        ]
+        units = _UNITS[(self.transforms | self.likelihoods).get(anchor, "")]
         notes = [
             f"{self._population}, on the columns {', '.join(design.columns)}.",
             f"The anchor is {anchor}: mu, sigma and the slopes are in {units}.",
@@ -84,6 +94,9 @@ class Estimate:
         for kind, label in (("rank", "normal scores"), ("log1p", "log(1 + x)")):
             if changed := {n: t.reason for n, t in design.transforms.items() if t.kind == kind}:
                 notes.append(f"Transformed to {label}: {_with_reasons(changed)}.")
+        for kind, label in (("binary", "Yes/no, by log odds"), ("count", "Counts, by log mean")):
+            if names := [name for name, its in self.likelihoods.items() if its == kind]:
+                notes.append(f"{label}: {', '.join(names)}.")
         if set_aside:
             notes.append(f"Set aside: {_with_reasons(set_aside)}.")
         variant = design.variant
@@ -245,7 +258,8 @@ def _curve_bands(design: Design, line: Line, theta: np.ndarray, level: float) ->
     shares, step = [0.5, (1 - level) / 2, (1 + level) / 2], 1 + 2**22 // line.loading.size
     chunks = (theta[start : start + step] for start in range(0, len(theta), step))
     bands = np.dstack([np.quantile(heights_at(line, some), shares, axis=1) for some in chunks])
-    return np.stack([design.own_units(i, bands[:, i]) for i in range(bands.shape[1])], axis=1)
+    cells = design.expected(bands.swapaxes(0, 1))
+    return np.stack([design.own_units(i, own) for i, own in enumerate(cells)], axis=1)
 
 
 def _with_reasons(reasons: dict[str, str]) -> str:

@@ -36,6 +36,7 @@ def fit(
     error_corr: Mapping[tuple[Any, Any], Stated] | None = None,
     noise: str | Sequence[Column] | ArrayLike = "auto",
     transform: str = "auto",
+    likelihoods: str | Mapping[Any, str] = "auto",
     curve: str = "line",
     knots: int | None = None,
     outliers: bool = False,
@@ -69,6 +70,8 @@ def fit(
         noise: "auto", "diagonal", "equal", "none", a list of the columns that have scatter, or a
             known covariance matrix.
         transform: "auto", "none", "rank" or "log1p".
+        likelihoods: "auto" recognises yes/no columns and counts, and "normal" does not. A dict
+            overrules single columns: `{"orders": "count", "paid": "binary", "age": "normal"}`.
         curve: "line", or "piecewise" for columns that bend at some `knots`.
         outliers: whether some rows may have nothing to do with the line.
         upper_limits, lower_limits: where a value is only a limit: `{"y": "is_limit"}`,
@@ -110,6 +113,7 @@ def fit(
         error_corr=error_corr,
         noise=noise,
         transform=transform,
+        likelihoods=likelihoods,
         curve=curve,
         knots=knots,
         outliers=outliers,
@@ -124,9 +128,10 @@ def fit(
     design = prepared.design
     if spec.anchor not in (None, *design.columns):
         raise InputError(f"anchor is {anchor!r}. Choose one of {listed(design.columns)}.")
+    levels = spec.noise.scatter_map(design.columns, design.unit)
     posterior = sample_posterior(
         prepared,
-        spec.noise.scatter_map(design.columns, design.unit),
+        levels[:, design.normal] if design.likelihoods else levels,
         None if spec.anchor is None else design.columns.index(spec.anchor),
         priors,
         sampler=sampler,
@@ -175,7 +180,7 @@ def _remarks(
 ) -> tuple[str, ...]:
     """`empty` counts the rows that have no signal."""
     columns, noise = np.array(design.columns), spec.noise
-    notes = [f"Noise: {noise.describe(design.columns)}."]
+    notes = [] if design.likelihoods else [f"Noise: {noise.describe(design.columns)}."]
     if design.floor:
         notes.append(
             f"Columns seem to count the same events, so at least {design.floor:.0%} of each one's "
@@ -183,7 +188,7 @@ def _remarks(
         )
     if empty:
         notes.append(f"Rows left out because every signal is missing: {empty:,}.")
-    loading = posterior["loading"].reshape(-1, len(columns)) / design.unit
+    loading = design.strengths(posterior["loading"].reshape(-1, len(columns)) / design.unit)
     if spec.anchor is None and anchor:
         notes.append(f"{columns[0]} is not the anchor: it {choose_anchor(loading)[1]}.")
     if falling := columns[(loading < 0).mean(axis=0) > 0.975].tolist():
@@ -196,7 +201,7 @@ def _remarks(
             "rest partly on the priors. Add a related column, or more rows."
         )
     sds = posterior["noise_sd"].mean(axis=(0, 1)) / design.unit
-    collapsed = columns[sds < 0.15 * np.quantile(sds, 0.75)].tolist()
+    collapsed = columns[design.normal & (sds < 0.15 * np.quantile(sds, 0.75))].tolist()
     if collapsed and not design.known.errors:
         notes.append(
             f"Almost no noise was found in {', '.join(collapsed)}, so the score is little else. If "

@@ -26,7 +26,7 @@ from jaxbayes.readers.table import Table
 _SAMPLE_ROWS = 2000
 MOST_MISFIT = 0.06  # the RMSEA of a fit that is good enough
 
-_NEAR_COPY = 0.975  # a correlation
+NEAR_COPY = 0.975  # a correlation
 _ACTIVITY_FLOORS = (0.3, 0.6)  # the least and the most, as shares of a column's variance
 _MISFIT_CHANCE = 1e-4
 _SAMPLE_CELLS = 80_000
@@ -86,7 +86,7 @@ def _exact_sum(values: dict[str, np.ndarray], keep: list[str]) -> tuple[str, lis
     names = list(values)
     step = 1 + len(values[names[0]]) // (20 * _SAMPLE_ROWS)
     rows = np.stack([values[name][::step] for name in names])
-    well_filled = _filled_together(~np.isnan(rows), 10 * len(names))
+    well_filled = filled_together(~np.isnan(rows), 10 * len(names))
     names, rows = [names[index] for index in well_filled], rows[well_filled]
     rows = rows[:, ~np.isnan(rows).any(axis=0)]
     if len(names) < 3 or rows.shape[1] < 3 * len(names) or not np.ptp(rows, axis=1).all():
@@ -107,17 +107,18 @@ def _exact_sum(values: dict[str, np.ndarray], keep: list[str]) -> tuple[str, lis
     return None
 
 
-def _filled_together(seen: np.ndarray, rows: int) -> np.ndarray:
+def filled_together(seen: np.ndarray, rows: int) -> np.ndarray:
     """From (column, row): all but the sparsest columns, so that about so many rows are complete."""
     fullest = np.argsort(-seen.sum(axis=1), kind="stable")
     complete = np.logical_and.accumulate(seen[fullest]).sum(axis=1)
     return np.sort(fullest[complete >= min(rows, complete[0] / 4)])
 
 
-class _PlainFit(NamedTuple):
+class PlainFit(NamedTuple):
     noise: np.ndarray  # as shares of each column's variance
     misfits: bool
     unexplained: float  # by the first principal component
+    loading: np.ndarray
 
 
 def without_near_copies(
@@ -129,19 +130,19 @@ def without_near_copies(
     both = dict(enumerate([*signals.values.values(), *(raw.values[name] for name in names)]))
     sample = np.array([*Subsample.of(both, size).columns.values()])
     seen = ~np.isnan(sample[: len(names)])
-    tested = _filled_together(seen, 500)
+    tested = filled_together(seen, 500)
     fitted, own = (part[tested][:, seen[tested].all(axis=0)] for part in np.split(sample, 2))
     names = [names[index] for index in tested]
     if len(names) < 3 or fitted.shape[1] < 3 * len(names) or not np.ptp(fitted, axis=1).all():
         return signals, _ACTIVITY_FLOORS[0] if activity and len(seen) > 2 else 0.0
     correlation, kept = np.corrcoef(fitted), list(range(len(names)))
-    plain = _plain_fit(correlation, fitted.shape[1])
+    plain = plain_fit(correlation, fitted.shape[1])
     if plain.misfits:
         # Ties lower the correlation of normal scores, and extreme users raise that of raw values.
         trimmed = own.clip(*np.quantile(own, [0.01, 0.99], axis=1, keepdims=True))
         with np.errstate(invalid="ignore", divide="ignore"):
             closeness = np.tril(np.fmax(np.abs(correlation), np.abs(np.corrcoef(trimmed))), -1)
-    while plain.misfits and (among := closeness[np.ix_(kept, kept)]).max() > _NEAR_COPY:
+    while plain.misfits and (among := closeness[np.ix_(kept, kept)]).max() > NEAR_COPY:
         pair = [kept[index] for index in np.unravel_index(among.argmax(), among.shape)]
         copy, original = sorted(
             pair, key=lambda i: (names[i] in named, signals.moments[names[i]].seen)
@@ -150,7 +151,7 @@ def without_near_copies(
             break
         kept.remove(copy)
         signals = signals.without(names[copy], f"a near copy of {names[original]}")
-        plain = _plain_fit(correlation[np.ix_(kept, kept)], fitted.shape[1])
+        plain = plain_fit(correlation[np.ix_(kept, kept)], fitted.shape[1])
 
     least, usual = plain.noise.min(), float(np.median(plain.noise))
     if activity and (plain.misfits or least < 0.02 < plain.noise.max() / 10):
@@ -158,7 +159,7 @@ def without_near_copies(
     return signals, usual if plain.misfits and least < min(0.1, 0.3 * usual) else 0.0
 
 
-def _plain_fit(correlation: np.ndarray, count: int) -> _PlainFit:
+def plain_fit(correlation: np.ndarray, count: int) -> PlainFit:
     """One factor by maximum likelihood, with the EM algorithm, and the test of its fit."""
     size = len(correlation)
     variances, axes = np.linalg.eigh(correlation)
@@ -180,9 +181,8 @@ def _plain_fit(correlation: np.ndarray, count: int) -> _PlainFit:
     chi_square = (count - 2 - 2 * size / 3) * (ratios - 1 - np.log(ratios)).sum()
     df = size * (size - 3) / 2
     large = df > 0 and chi_square > df * (1 + count * MOST_MISFIT**2)
-    return _PlainFit(
-        noise, bool(large and chdtrc(df, chi_square) < _MISFIT_CHANCE), 1 - variances[-1] / size
-    )
+    misfits = bool(large and chdtrc(df, chi_square) < _MISFIT_CHANCE)
+    return PlainFit(noise, misfits, 1 - variances[-1] / size, loading)
 
 
 def require_identified(
@@ -287,7 +287,7 @@ def needs_pivot(table: Table, users: Users, scattered: np.ndarray) -> bool:
     """Whether a cell is nearly noiseless. Refuses a row whose density does not exist."""
     design, zero = users.design, np.zeros((len(scattered), 1))
     linked = design.linked if design.known.linked(design.columns) else ()
-    if not linked and scattered.all():
+    if design.likelihoods or (not linked and scattered.all()):
         return False
     if not users.stated and not linked and np.count_nonzero(~scattered) < 2:
         return bool(users.known_noise(slice(0))["variance"][~scattered].min() < _NEARLY_NOISELESS)

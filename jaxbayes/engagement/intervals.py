@@ -39,7 +39,7 @@ class Resampling:
 
 def resampling_of(sample: Users, line: Line, pivot: bool) -> Resampling | None:
     """None unless the users' columns are totals over sessions. `line` has one draw."""
-    if (found := _session_column(sample, line.loading[:, 0])) is None:
+    if (found := session_column(sample, sample.design.strengths(line.loading[:, 0]))) is None:
         return None
     column, counts = found
     scores = for_each_user(ENGAGEMENT, line, sample, pivot, "cpu")[0]
@@ -56,7 +56,7 @@ def resampled_sds(users: Users, resampling: Resampling, scores: np.ndarray) -> n
     return found
 
 
-def _session_column(sample: Users, loading: np.ndarray) -> tuple[int, np.ndarray] | None:
+def session_column(sample: Users, loading: np.ndarray) -> tuple[int, np.ndarray] | None:
     """The column that counts the sessions behind the others, and its counts, if there is one."""
     # Scores rise with the anchor, which may be the days since the last visit.
     loading = loading * (np.sign(np.sign(loading).sum()) or 1) / np.abs(loading).max()

@@ -53,6 +53,7 @@ class Line(NamedTuple):
     curve: Curve | None = None  # which then takes the place of the line nearest to it
     mixture: Mixture | None = None
     background: Background | None = None
+    dispersion: Array | None = None  # of each column of counts
 
     @property
     def by_group(self) -> tuple[Array, Array]:
@@ -93,6 +94,15 @@ def of_groups(shift: Array, spread: Array, group: Array) -> tuple[Array, Array]:
         own = group == index
         found = xp.where(own, shift[index], found[0]), xp.where(own, spread[index], found[1])
     return found
+
+
+def at_rows(line: Line, rows: Arrays) -> tuple[Line, Arrays]:
+    """Both with the axes (..., draw, row), and each row's own group picked."""
+    group = rows.get("group", np.zeros(1, int))
+    placed = mapped(lambda part: part[..., None], line)
+    cells = {name: part[..., None, :] for name, part in rows.items() if name != "group"}
+    shift, spread = (part[group].T for part in line.by_group)
+    return placed._replace(shift=shift, spread=spread), cells
 
 
 def heights_at(line: Line, theta: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbayes.engagement import latent
 from jaxbayes.engagement.anchoring import draw_last, to_reported
 from jaxbayes.engagement.design import Design, Users
 from jaxbayes.engagement.integral import (
@@ -44,7 +45,9 @@ class FactorModel:
     def of(cls, design: Design, priors: Priors) -> Self:
         parts = parts_of(design)
         named = design.columns if design.variant.blocks else ()
-        return cls(priors, (*map(type, parts), design.variant, design.linked, named), parts)
+        return cls(
+            priors, (*map(type, parts), design.variant, design.linked, named, design.kinds), parts
+        )
 
     def data(self, design: Design, scatter_map: np.ndarray, counts: np.ndarray) -> Tree:
         """What differs from one table to the next, so that another compiles nothing."""
@@ -79,7 +82,13 @@ class FactorModel:
 
 
 def row_logdensity(
-    line: Line, row: Arrays, data: Tree, *, linked: tuple[int, ...], pivot: bool
+    line: Line,
+    row: Arrays,
+    data: Tree,
+    *,
+    linked: tuple[int, ...],
+    pivot: bool,
+    kinds: latent.Kinds = (),
 ) -> Array:
     """Rows lie along the last axis. Under `vmap` they would come first, and run far slower."""
     row, placed = data["noise"] | row, mapped(lambda part: part[..., None], line)
@@ -87,6 +96,8 @@ def row_logdensity(
         shift, spread = of_groups(*line.by_group, row["group"])
         placed = placed._replace(shift=shift, spread=spread)
     line = placed
+    if {*kinds} - {"normal"}:
+        return cast(Array, latent.log_density(line, row, data["rule"], kinds))
     if line.is_normal and "limit" not in row:
         return _integrate(*standard_form(line, row, linked), pivot).log_density
     pieces = pieces_of(line, row, IntegralRules(linked, pivot, _integrate, _truncated_normal))

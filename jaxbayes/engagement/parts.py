@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.groups import Label
+from jaxbayes.engagement.likelihoods import LOGISTIC_SD
 from jaxbayes.engagement.line import (
     Array,
     Arrays,
@@ -30,6 +31,9 @@ _PRIOR_SDS = {"component_logit": 1.5, "component_offset": 2.5, "component_log_wi
 _SPAN = 4.5  # sds of engagement, which the knots cut into equal steps
 _ROUGHNESS = 0.5  # the prior sd of a column's change of slope over one sd of engagement
 _SOFTNESS = 0.05
+_STEEPEST = 10.0  # the most log odds for an sd of engagement
+_LEAST_DISPERSION = 1e-5
+_KNEE = 0.03  # below this, the root of a dispersion is sampled by its log
 _NARROWEST = 0.5  # of a column's own spread
 
 
@@ -85,6 +89,8 @@ def parts_of(design: Design) -> list[Part]:
         Bends: variant.knots,
         SharedNoise: variant.blocks,
         Outliers: variant.outliers,
+        BinaryColumns: "binary" in design.kinds,
+        CountColumns: "count" in design.kinds,
     }
     return [part(design) for part, used in wanted.items() if used]
 
@@ -353,3 +359,52 @@ class Outliers(Part):
         (share, centre, width), unit = (draws[n] for n in self.labels()), self.design.unit[:, None]
         centre = (centre - self.design.origin[:, None]) / unit
         return line._replace(background=Background(share, centre, width / unit))
+
+
+class BinaryColumns(Part):
+    """Their loadings are bounded, so that the noise behind each answer keeps to the floor."""
+
+    def starts(self) -> list[Arrays]:
+        return [{}]
+
+    def data(self, counts: np.ndarray) -> Arrays:
+        floored = LOGISTIC_SD * np.sqrt(1 / max(self.design.floor, 1e-9) - 1)
+        return {"steepest": np.array(min(_STEEPEST, floored))}
+
+    def apply(self, line: Line, params: Arrays, data: Arrays) -> Line:
+        xp, most = line.loading.__array_namespace__(), data["steepest"]
+        binary = along_first_axis(np.array(self.design.kinds) == "binary", line.loading)
+        return line._replace(
+            loading=xp.where(binary, most * xp.tanh(line.loading / most), line.loading)
+        )
+
+
+class CountColumns(Part):
+    """The root of each dispersion has a gamma prior. It keeps clear of 0, where the posterior of
+    plain Poisson counts would otherwise pile up against an edge."""
+
+    def starts(self) -> list[Arrays]:
+        return [{"overdispersion": np.full(self.design.kinds.count("count"), 0.5)}]
+
+    def log_prior(self, params: Arrays, data: Arrays) -> Array | float:
+        root, xp = self._root(params), params["overdispersion"].__array_namespace__()
+        return (2 * xp.log(root) - 2 * root + log_sigmoid(params["overdispersion"] / _KNEE)).sum()
+
+    def apply(self, line: Line, params: Arrays, data: Arrays) -> Line:
+        loading = line.loading[np.flatnonzero(np.array(self.design.kinds) == "count")]
+        least = _LEAST_DISPERSION + loading**2 * data["floor"] / (1 - data["floor"])
+        return line._replace(dispersion=least + self._root(params) ** 2)
+
+    def labels(self) -> dict[str, AxisLabels]:
+        kinds = zip(self.design.columns, self.design.kinds, strict=True)
+        return {"dispersion": {"count": [name for name, kind in kinds if kind == "count"]}}
+
+    def report(self, line: Line) -> Arrays:
+        assert line.dispersion is not None
+        return {"dispersion": line.dispersion}
+
+    def restore(self, line: Line, draws: Arrays) -> Line:
+        return line._replace(dispersion=draws["dispersion"])
+
+    def _root(self, params: Arrays) -> Array:
+        return -_KNEE * log_sigmoid(-params["overdispersion"] / _KNEE)

@@ -161,6 +161,11 @@ class Experiment:
                 "A sweep cannot simulate a curve, outliers, limits, or error correlations that "
                 "differ by row. State slope and noise_sd, or give a fit without those."
             )
+        if design.likelihoods:
+            raise InputError(
+                "A sweep simulates normal columns only, and this fit has yes/no columns or counts. "
+                "Give it a fit made with likelihoods='normal'."
+            )
         stated = {name: np.array([design.usual_errors.get(name, 0.0)]) for name in known.sources}
         users = Users(design, [np.zeros(1)], None, stated)
         units, sds = np.outer(design.unit, design.unit), fit.posterior["noise_sd"][0, 0]

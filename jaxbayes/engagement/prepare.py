@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbayes.checks import listed
 from jaxbayes.engagement.covariates import Covariates
 from jaxbayes.engagement.design import (
     SAMPLED_USERS,
@@ -26,7 +27,14 @@ from jaxbayes.engagement.identification import (
 from jaxbayes.engagement.line import Arrays
 from jaxbayes.engagement.measuring import measure
 from jaxbayes.engagement.metrics import Metrics
-from jaxbayes.engagement.pseudo_rows import PseudoRows, compress, merged_pseudo_rows
+from jaxbayes.engagement.pseudo_rows import (
+    PseudoRows,
+    compress,
+    merge_alike,
+    merged_pseudo_rows,
+)
+from jaxbayes.engagement.recognition import choose_likelihoods
+from jaxbayes.engagement.rough import gains
 from jaxbayes.engagement.signals import FEWEST_ROWS, Signals, candidate_signals, usable_signals
 from jaxbayes.engagement.spec import Spec
 from jaxbayes.engagement.survey import Passes, plan_passes, take_survey
@@ -46,6 +54,9 @@ from jaxbayes.readers.table import Table
 from jaxbayes.threads import core_count, each_on_cores, map_on_cores
 
 POOLED_FROM = 10  # groups
+MERGED_FROM = 20_000  # rows
+
+_Merge = Callable[[list[PseudoRows]], PseudoRows]
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Prepared:
     design: Design
     sample: Users  # a uniform sample, if they are many
     pseudo_rows: PseudoRows | None  # None if they would be too many
+    alike: PseudoRows | None  # with yes/no columns or counts, if merging rows is of use
     each: Callable[[Callable[[Users], Arrays]], Iterator[Arrays]]  # maps over this process's users
     pivot: bool
     set_aside: dict[str, str]
@@ -70,6 +82,7 @@ class _Reduced(NamedTuple):
     counts: np.ndarray
     pivot: bool
     sample: Subsample
+    alike: PseudoRows | None = None
 
 
 def prepare(source: Source, spec: Spec) -> Prepared:
@@ -83,22 +96,37 @@ def prepare(source: Source, spec: Spec) -> Prepared:
     groups, order = ordered_groups(head, by, survey.labels[by]) if by else ((), np.zeros(1, int))
     group = order[survey.sample.columns[by]] if by else None
 
+    if outside := [name for name in spec.likelihoods if name not in raw.values]:
+        raise InputError(
+            f"likelihoods names {listed(outside)}, but the columns fitted are "
+            f"{listed(raw.values)}. Add it to columns, or leave it out."
+        )
     transforms = _choose_transforms(passes, raw, spec, group)
     signals = without_repeats(head, raw.transformed(transforms), raw, spec)
-    floor = 0.0
-    if spec.guarded and (transforms or (variant.pieces == 1 and not variant.outliers)):
+
+    def guard(signals: Signals) -> tuple[Signals, float]:
+        if not (spec.guarded and (transforms or (variant.pieces == 1 and not variant.outliers))):
+            return signals, 0.0
         activity = any(why_not_normal(raw.values[n], raw.moments[n], group) for n in transforms)
-        signals, floor = without_near_copies(signals, raw, spec.named, activity=activity)
+        return without_near_copies(signals, raw, spec.named, activity=activity)
+
+    signals, floor, likelihoods = choose_likelihoods(head, signals, raw, spec, guard)
     names = tuple(signals.values)
     spec.check_variant(names)
     require_identified(signals, raw, spec.noise, group, groups)
 
-    transforms = {name: transforms[name] for name in names if name in transforms}
+    transforms = {
+        name: transforms[name] for name in names if name in transforms.keys() - likelihoods.keys()
+    }
     covariates = Covariates.of(head, variant.covariates, survey.labels)
     numbers = {n: survey.sample.columns[n] for n in variant.covariates if n not in survey.labels}
     if numbers and spec.transform != "none":
-        covariates = covariates.bent(numbers, _rough_scores(signals), group, bool(transforms))
+        covariates = covariates.bent(
+            numbers, _rough_scores(signals), group, bool(transforms or likelihoods)
+        )
     centres, units = _scales(signals, robust=variant.outliers)
+    normal = np.array([name not in likelihoods for name in names])
+    centres, units = np.where(normal, centres, 0.0), np.where(normal, units, 1.0)
     design = Design(
         columns=names,
         asked_for=tuple(map(str, spec.columns or ())),
@@ -114,9 +142,11 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         outcome=spec.outcome,
         floor=floor,
         pooled=len(groups) >= POOLED_FROM and not {"mu", "sigma"} & {*spec.stated_priors},
+        likelihoods=likelihoods,
     )
 
-    held = Users(design, list(signals.values.values()), group)
+    capped = {n: np.minimum(raw.values[n], its.most) for n, its in likelihoods.items()}
+    held = Users(design, list((signals.values | capped).values()), group)
     kept, scattered = [candidates.names.index(n) for n in names], spec.noise.scattered(names)
     reduced = None
     if (
@@ -128,7 +158,7 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         values = values[kept] + (origin[kept] - centres)[:, None]
         points = PseudoRows.merged([PseudoRows(values, order[in_group], weights)])
         reduced = _as_surveyed(head, held, points, scattered)
-    reduced = reduced or _reduce(passes, held, scattered)
+    reduced = reduced or _reduce(passes, held, scattered, _merger(held, survey.rows))
     if reduced.counts.sum() < FEWEST_ROWS:
         raise InputError(
             f"{head.source} has too few rows with values: {reduced.counts.sum()}. "
@@ -161,6 +191,7 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         design=design,
         sample=replace(drawn, design=design),
         pseudo_rows=reduced.pseudo_rows,
+        alike=reduced.alike,
         each=each,
         pivot=reduced.pivot,
         set_aside=signals.set_aside,
@@ -243,7 +274,15 @@ def _as_surveyed(
     return _Reduced(points, counts, pivot, Subsample.of(held.arrays(), SAMPLED_USERS))
 
 
-def _reduce(passes: Passes, held: Users, scattered: np.ndarray) -> _Reduced:
+def _merger(held: Users, rows: int) -> _Merge | None:
+    """How rows with yes/no cells or counts are merged. With no normal column, it is exact."""
+    normal, terms = held.design.normal, len(held.design.covariates.terms)
+    if normal.all() or (normal.any() and (terms or rows < MERGED_FROM)):
+        return None
+    return partial(merge_alike, normal=np.append(normal, np.zeros(terms, bool)), gains=gains(held))
+
+
+def _reduce(passes: Passes, held: Users, scattered: np.ndarray, merge: _Merge | None) -> _Reduced:
     design, covariates = held.design, held.design.covariates
     origin = np.append(design.origin, np.zeros(len(covariates.terms)))
 
@@ -256,15 +295,17 @@ def _reduce(passes: Passes, held: Users, scattered: np.ndarray) -> _Reduced:
             points.counts(max(1, len(design.groups)), len(design.columns)),
             needs_pivot(table, users, scattered),
             Subsample.of(arrays, SAMPLED_USERS, before if passes.shared_out else None),
+            merge and merge([_centred_rows(users, origin)]),
         )
 
     def merged(parts: list[_Reduced]) -> _Reduced:
-        points, counts, pivots, samples = map(list, zip(*parts, strict=True))
+        points, counts, pivots, samples, alike = map(list, zip(*parts, strict=True))
         return _Reduced(
             merged_pseudo_rows(points),
             np.sum(counts, axis=0),
             any(pivots),
             Subsample.merged(samples),
+            merge and merged_pseudo_rows(alike, merge),
         )
 
     return passes.fold([*design.inputs, *filter(None, [design.outcome])], of_chunk, merged)
@@ -287,6 +328,11 @@ def _measured_covariates(sample: Users, points: PseudoRows | None) -> Covariates
     weights = weights * ~np.isnan(values[:size]).all(axis=0)
     groups = max(1, len(design.groups))
     return design.covariates.measured(values[size:], group, weights, groups, design.pooled)
+
+
+def _centred_rows(users: Users, origin: np.ndarray) -> PseudoRows:
+    rows = _as_rows(users, users.values)
+    return rows._replace(values=rows.values - origin[:, None])
 
 
 def _as_rows(sample: Users, signals: list[np.ndarray]) -> PseudoRows:

@@ -24,6 +24,7 @@ PER_COLUMN = ("slope", "intercept", "noise_sd")
 IN_ANCHOR_UNITS = ("slope", "intercept", "mu", "sigma")
 
 _POSITIVE = ("noise_sd", "sigma")
+_LOADING_SDS = {"normal": 1.0, "binary": 3.0, "count": 1.5}
 _FOLD = 0.005  # wider ones let chains stray to the negative side, where the whitening is wrong
 
 
@@ -71,7 +72,7 @@ class Priors:
         """The mean and sd that the defaults are for, standardised: 0 and 1 unless stated."""
         own = zip(design.origin, design.unit, strict=True)
         mean, sd = np.transpose([self.scales.get(i, usual) for i, usual in enumerate(own)])
-        sd = sd / design.unit
+        sd = sd / design.unit * [_LOADING_SDS[kind] for kind in design.kinds]
         by_level = np.where(scatter_map > 0, sd[:, None] / scatter_map.clip(1e-300), np.inf)
         return {
             "prior_mean": (mean - design.origin) / design.unit,
@@ -136,7 +137,7 @@ def scatter_variance(params: Mapping[str, Any], data: Mapping[str, Any]) -> Any:
     """By column, for NumPy or JAX arrays."""
     if len(params["scatter"]) == len(data["scatter_map"]):  # the map is the identity
         return params["scatter"] ** 2 + data["floor"]
-    return data["scatter_map"] ** 2 @ params["scatter"] ** 2
+    return data["scatter_map"] ** 2 @ (params["scatter"] ** 2 + data["floor"])
 
 
 def choose_priors(given: object, design: Design, anchor: int, scatter_map: np.ndarray) -> Priors:

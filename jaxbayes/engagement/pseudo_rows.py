@@ -6,10 +6,11 @@ match all three, so the likelihood of a row is the only one that has to be writt
 being compressed again together, and a column can be dropped afterwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxbayes.threads import map_on_cores
 
@@ -18,6 +19,7 @@ Columns = Sequence[np.ndarray] | np.ndarray
 _CHUNK_VALUES = 65_536
 _CHUNKS_A_TASK = 16
 _MOST_PSEUDO_CELLS = 2**23
+_BAND = 0.5  # in sds of engagement
 
 
 class PseudoRows(NamedTuple):
@@ -44,10 +46,13 @@ class PseudoRows(NamedTuple):
         return np.swapaxes(by_group, 1, 2)
 
 
-def merged_pseudo_rows(parts: list[PseudoRows | None]) -> PseudoRows | None:
+def merged_pseudo_rows(
+    parts: list[PseudoRows | None],
+    merge: Callable[[list[PseudoRows]], PseudoRows] = PseudoRows.merged,
+) -> PseudoRows | None:
     """None if they would be too many."""
     found = [part for part in parts if part is not None]
-    merged = PseudoRows.merged(found) if len(found) == len(parts) else None
+    merged = merge(found) if len(found) == len(parts) else None
     return merged if merged and merged.values.size <= _MOST_PSEUDO_CELLS else None
 
 
@@ -128,6 +133,40 @@ def compress(
             ]
         ),
     )
+
+
+def distinct_rows(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each set of equal ones, and each row's set."""
+    place, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        codes, levels = pd.factorize(column, use_na_sentinel=False)
+        if len(levels) == len(place):
+            return codes, codes
+        if size * len(levels) >= 2**62:
+            place, size = pd.factorize(place)[0], len(place)
+        place, size = place * len(levels) + codes, size * len(levels)
+    place, sets = pd.factorize(place)
+    first = np.empty(len(sets), np.int64)
+    first[place] = np.arange(len(place))
+    return first, place
+
+
+def merge_alike(parts: list[PseudoRows], normal: np.ndarray, gains: np.ndarray) -> PseudoRows:
+    """Pseudo-rows where only the columns marked `normal` may be replaced by their moments.
+
+    The other cells' chances depend on those through one weighted sum, which `gains` roughly gives.
+    So only rows with the same other cells, and nearly the same sum, are merged.
+    """
+    values, group, weights = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+    band = np.floor(gains @ np.nan_to_num(values[normal]) / _BAND)
+    first, place = distinct_rows([*values[~normal], group, band])
+    if not normal.any():
+        return PseudoRows(values[:, first], group[first], np.bincount(place, weights))
+    points = compress(values[normal], place, np.zeros(len(gains)), weights)
+    like = first[points.group]
+    merged = values[:, like]
+    merged[normal] = points.values
+    return PseudoRows(merged, group[like], points.weights)
 
 
 def pairwise_correlation(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

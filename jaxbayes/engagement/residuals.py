@@ -7,6 +7,7 @@ left in their cells is standard normal noise, independent of everything else, un
 import numpy as np
 from scipy.special import chdtrc, log_ndtr, ndtri, ndtri_exp
 
+from jaxbayes.engagement import discrete
 from jaxbayes.engagement.check import Check, IntervalSource
 from jaxbayes.engagement.conditional import ENGAGEMENT, for_each_user, noise_covariance, one_draw
 from jaxbayes.engagement.design import SAMPLED_USERS, Design, Users
@@ -34,11 +35,25 @@ def check_users(
     repeats = int(np.clip(SAMPLED_USERS // (2 * len(users)), 1, _MOST_REPEATS))
     everyone, rules = np.tile(np.arange(len(users)), repeats), IntegralRules(design.linked, pivot)
     with np.errstate(all="ignore"):
-        parts = [
-            _leftovers(line, users.rows(chunk), rules, rng)
-            for chunk in users.chunks(everyone, design.variant.pieces)
-        ]
-        theta, noise, signal = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        covariance = noise_covariance(users, line)
+        if design.likelihoods:
+            theta = discrete.draw_engagement(line, users, everyone, rng)
+            noise = _quantile_residuals(line, users, everyone, theta, rng)
+        else:
+            parts = [
+                _leftovers(line, users.rows(chunk), rules, rng)
+                for chunk in users.chunks(everyone, design.variant.pieces)
+            ]
+            theta, noise = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        signal, noise_variance = (
+            design.expected(heights_at(line, theta)[:, 0]),
+            covariance.diagonal().copy(),
+        )
+        for name, likelihood in design.likelihoods.items():
+            at = design.columns.index(name)
+            cells_at = signal[at], discrete.dispersions(design, line)[at]
+            noise_variance[at] = likelihood.variance(*cells_at).mean()
+            covariance[at, at] = 1 / likelihood.information(*cells_at).mean()
         seen = ~np.isnan(noise) * 1.0
         noise, together = np.nan_to_num(noise), seen @ seen.T
         cells = together.diagonal()
@@ -49,7 +64,6 @@ def check_users(
         free = len(design.columns) + sum(len(b) * (len(b) - 1) // 2 for b in design.variant.blocks)
         group = np.zeros(len(theta), int) if users.group is None else users.group[everyone]
         by_group = _by_group(theta, noise, seen, group, len(design.groups))
-        covariance = noise_covariance(users, line)
         loading, variance = line.loading[:, 0], signal.var(axis=1)
         weights = np.linalg.lstsq(covariance + np.outer(loading, loading), loading)[0] * loading
         agreement, correlation = _plain_ranking(users, line, pivot)
@@ -62,13 +76,15 @@ def check_users(
             products=products,
             together=together * worth,
             curvature=_curvature(theta, noise, seen),
-            reliability=variance / (variance + covariance.diagonal()),
+            reliability=variance / (variance + noise_variance),
             share=weights / weights.sum(),
             kurtosis=((centred**2) ** 2).sum(axis=1) / cells / products.diagonal() ** 2 - 3,
             by_group=by_group * np.array([worth, 1, 1])[:, None, None],
             direct=covariates @ centred.T / np.sqrt(covariates**2 @ seen.T * cells),
             binary=tuple(
-                n for n, v in zip(design.columns, users.values, strict=True) if _is_binary(v)
+                n
+                for n, v in zip(design.columns, users.values, strict=True)
+                if n not in design.likelihoods and _is_binary(v)
             ),
             agreement=agreement,
             second_trait=tuple(design.columns[column] for column in _second_trait(correlation)),
@@ -99,7 +115,7 @@ def _is_binary(values: np.ndarray) -> bool:
 def _leftovers(
     line: Line, rows: Arrays, rules: IntegralRules, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
-    """Theta; and by (column, row), the standardised noise, NaN if there is none, and the curve."""
+    """Theta; and by (column, row), the standardised noise, NaN if there is none."""
     pieces: Pieces = one_draw(line, rows, rules)[0]
     weights, outlier, _ = pieces.weights()
     count = weights.shape[-1]
@@ -122,7 +138,23 @@ def _leftovers(
         noise, usable = np.where(side == 0, noise, drawn), usable | (side != 0)
     usable = usable & (variances > _NOISELESS) & (rng.random(count) >= outlier)
     theta = own(pieces.shift) + own(pieces.spread) * t
-    return theta, np.where(usable, noise, np.nan), heights_at(line, theta)[:, 0]
+    return theta, np.where(usable, noise, np.nan)
+
+
+def _quantile_residuals(
+    line: Line, users: Users, who: np.ndarray, theta: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """(column, row). A yes/no cell or a count gets a random place within its step of the CDF,
+    as a normal score (Dunn and Smyth, 1996)."""
+    design, values = users.design, users.standardised(who)
+    means = design.expected(heights_at(line, theta)[:, 0])
+    noise = (values - means) / np.sqrt(line.scatter_variance)
+    for name, likelihood in design.likelihoods.items():
+        at = design.columns.index(name)
+        dispersion = discrete.dispersions(design, line)[at]
+        low, high = (likelihood.cdf(values[at] - step, means[at], dispersion) for step in (1, 0))
+        noise[at] = ndtri(np.clip(low + (high - low) * rng.random(len(who)), 1e-12, 1 - 1e-12))
+    return np.where(np.isnan(values), np.nan, noise)
 
 
 def _truncated_draws(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -226,4 +258,6 @@ def _open_options(users: Users, line: Line) -> tuple[str, ...]:
         "scatter": stated and not scattered and len(design.columns) > 2,
         "columns": len(design.columns) > 3,
     }
-    return tuple(option for option, applies in usable.items() if applies)
+    # With any other of these, yes/no columns and counts would lose their likelihoods.
+    allowed = ["columns"] if design.likelihoods else usable
+    return tuple(option for option in allowed if usable[option])

@@ -357,8 +357,8 @@ def compare_models(fits: Mapping[str, Fit], held_out: Data) -> pd.DataFrame:
         ]:
             raise InputError(
                 f"These fits cannot be compared: {listed(sorted(differing))} is left out, "
-                "transformed or limited in one and not alike in another. Fit them to the same "
-                "rows and columns, all with transform='none' or all with transform='rank'."
+                "transformed, counted or limited in one and not alike in another. Fit them to the "
+                "same rows and columns, all with transform='none' or all with transform='rank'."
             )
     source = open_source(held_out, first.columns, first.asked_for)
     densities = np.array([fit.log_predictive(source) for fit in fits.values()])
@@ -376,7 +376,8 @@ def compare_models(fits: Mapping[str, Fit], held_out: Data) -> pd.DataFrame:
 def _scale(design: Design, name: str) -> tuple[object, ...]:
     found = design.transforms.get(name)
     limits = {x for x in design.variant.limits if x.column == name}
-    return name in design.columns, found and (found.kind, found.knots.tobytes()), limits
+    transform = found and (found.kind, found.knots.tobytes())
+    return name in design.columns, transform, design.likelihoods.get(name), limits
 
 
 def _joined(frames: Iterator[pd.DataFrame]) -> pd.DataFrame:

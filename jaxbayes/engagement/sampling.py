@@ -12,11 +12,18 @@ import numpy as np
 from jaxbayes.engagement.anchoring import axes_of
 from jaxbayes.engagement.design import Users
 from jaxbayes.engagement.identification import require_overlap
+from jaxbayes.engagement.latent import Kinds, rule_for
 from jaxbayes.engagement.line import Arrays
-from jaxbayes.engagement.model import FactorModel, Tree, row_logdensity, starting_values
+from jaxbayes.engagement.model import (
+    FactorModel,
+    Tree,
+    row_logdensity,
+    starting_values,
+)
 from jaxbayes.engagement.prepare import Prepared
 from jaxbayes.engagement.priors import IN_ANCHOR_UNITS, choose_priors
 from jaxbayes.engagement.pseudo_rows import pairwise_correlation
+from jaxbayes.engagement.rough import on_link_scales, steepness
 from jaxbayes.engagement.spec import Noise
 from jaxbayes.engine.api import sample_rows
 from jaxbayes.engine.many import sample_many
@@ -50,13 +57,21 @@ def sample_posterior(
     if points is not None and design.compresses:
         rows, engine_options["weights"] = engine_rows(alike, gaps), weights
     data = model.data(design, scatter_map, prepared.counts)
+    starts = starting_values(correlation, scatter_map, model.parts)
+    if design.likelihoods:
+        starts = [on_link_scales(start, prepared.sample) for start in starts]
+        if prepared.alike and (engine_options["sampler"] == "auto" or not design.normal.any()):
+            rows = engine_rows(Users.from_pseudo_rows(design, prepared.alike), gaps)
+            engine_options["weights"] = prepared.alike.weights
+        merged = len(engine_options["weights"]) if "weights" in engine_options else prepared.rows
+        data["rule"] = rule_for(steepness(prepared.sample), prepared.rows, merged)
     shares = prepared.counts / prepared.counts.sum()
 
-    of_rows, log_prior, line = _jitted(model, design.linked, prepared.pivot)
+    of_rows, log_prior, line = _jitted(model, design.linked, prepared.pivot, design.kinds)
     posterior = sample_rows(
         of_rows,
         rows,
-        starting_values(correlation, scatter_map, model.parts),
+        starts,
         log_prior=log_prior,
         precompute=line,
         vectorised=True,
@@ -72,10 +87,11 @@ def sample_posterior(
 
 @lru_cache(maxsize=32)
 def _jitted(
-    model: FactorModel, linked: tuple[int, ...], pivot: bool
+    model: FactorModel, linked: tuple[int, ...], pivot: bool, kinds: Kinds
 ) -> list[Callable[..., object]]:
     """The engine traces a jitted function only once, which is half the time of a small refit."""
-    functions = partial(row_logdensity, linked=linked, pivot=pivot), model.log_prior, model.line
+    of_rows = partial(row_logdensity, linked=linked, pivot=pivot, kinds=kinds)
+    functions = of_rows, model.log_prior, model.line
     return [jax.jit(function, inline=True) for function in functions]
 
 

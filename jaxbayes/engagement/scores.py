@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from jaxbayes.engagement import discrete
 from jaxbayes.engagement.conditional import (
     ENGAGEMENT,
     LOG_DENSITY,
@@ -72,7 +73,7 @@ class Scorer:
     @cached_property
     def draws(self) -> Line:
         wanted = 500 if self.counts.sum() < _MANY_USERS else 100
-        wanted //= min(4, self.design.variant.pieces)
+        wanted //= 10 if self.design.likelihoods else min(4, self.design.variant.pieces)
         return _representative_draws(self.line, wanted, self.shares)
 
     @cached_property
@@ -136,6 +137,12 @@ class Scorer:
     def chosen_row(self, table: Table, index: int, number: int, scored: pd.Series) -> ChosenRow:
         arrays = self.read(table)[0].arrays()
         user = Users.from_arrays(self.design, {key: v[[index]] for key, v in arrays.items()})
+        design, noise = self.design, noise_covariance(user, self.central)
+        on_curve = design.expected(heights_at(self.central, np.array([scored["score"]]))[:, 0, 0])
+        for name, likelihood in design.likelihoods.items():
+            at = design.columns.index(name)
+            dispersion = discrete.dispersions(design, self.central)[at]
+            noise[at, at] = likelihood.variance(on_curve[at], dispersion)
         return ChosenRow(
             number,
             scored["score"],
@@ -144,8 +151,8 @@ class Scorer:
             np.array([table.numbers(name)[index] for name in self.design.columns]),
             user.standardised(slice(None))[:, 0],
             np.array([np.any(user.limits.get(column, 0)) for column in range(len(user.values))]),
-            heights_at(self.central, np.array([scored["score"]]))[:, 0, 0],
-            noise_covariance(user, self.central),
+            on_curve,
+            noise,
         )
 
     def _frame(self, table: Table, columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -179,8 +186,9 @@ def _representative_draws(line: Line, wanted: int, shares: np.ndarray) -> Line:
     line = _with_population(line, shares)
     if not line.is_normal or line.shared is not None:
         return mapped(thin, line)
+    dispersion = None if line.dispersion is None else np.exp(matched(np.log(line.dispersion)))
     moved = mapped(matched, line._replace(scatter_variance=np.sqrt(line.scatter_variance)))
-    return moved._replace(scatter_variance=moved.scatter_variance**2)
+    return moved._replace(scatter_variance=moved.scatter_variance**2, dispersion=dispersion)
 
 
 def score_users(users: Users, line: Line, pivot: bool, device: str) -> np.ndarray:
@@ -193,6 +201,8 @@ def score_users(users: Users, line: Line, pivot: bool, device: str) -> np.ndarra
 def _interval_ends(users: Users, line: Line, pivot: bool, level: float) -> np.ndarray:
     """(low and high, user), in sds from the user's mean, under the one draw that `line` has."""
     shares = np.array([(1 - level) / 2, (1 + level) / 2])
+    if users.design.likelihoods:
+        return discrete.interval_ends(line, users, shares)
     if line.is_normal:
         return ndtri(shares)[:, None]
     ends, rules = np.empty((2, len(users))), IntegralRules(users.design.linked, pivot)
@@ -279,6 +289,9 @@ def _predict_column(
     users: Users, line: Line, central: Line, pivot: bool, column: int, level: float
 ) -> np.ndarray:
     """(prediction, low and high; user), in its own units. `users` must lack the column."""
+    if users.design.likelihoods:
+        found = discrete.predictions(line, central, users, column, level)
+        return users.design.own_units(column, found)
     wanted = {"wanted": np.eye(len(users.values))[:, [column]]}
     rules = IntegralRules(users.design.linked, pivot)
     mean, variance = for_each_user(PREDICTION, line, users, pivot, extra=wanted)
@@ -308,16 +321,20 @@ def _contributions(users: Users, line: Line, pivot: bool) -> np.ndarray:
     in which cells move, so two opposite orders are averaged. `line` has one draw.
     """
     design, size = users.design, len(users.values)
-    if line.is_normal and not (design.linked or users.limits):
+    if line.is_normal and not (design.linked or users.limits or design.likelihoods):
         return summarise(additions, line, users, pivot)
     theta = prior_means(users, line)
-    usual = design.origin[:, None] + design.unit[:, None] * heights_at(line, theta)[:, 0]
+    usual = design.expected(heights_at(line, theta)[:, 0])
+    usual = design.origin[:, None] + design.unit[:, None] * usual
     usual = np.where(np.isnan(users.values), np.nan, usual)
 
     def score(moved: np.ndarray) -> np.ndarray:
         values = [users.values[i] if moved[i] else usual[i] for i in range(size)]
         limits = {i: side * moved[i] for i, side in users.limits.items()}
-        return summarise(engagement, line, replace(users, values=values, limits=limits), pivot)[0]
+        changed = replace(users, values=values, limits=limits)
+        if design.likelihoods:
+            return discrete.moments(line, changed)[0]
+        return summarise(engagement, line, changed, pivot)[0]
 
     order = np.arange(size)
     forward = np.diff([score(order < count) for count in range(size + 1)], axis=0)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -156,12 +156,14 @@ class Spec:
     variant: Variant
     transform: str
     stated_priors: tuple[str, ...]
+    likelihoods: dict[str, Literal["normal", "binary", "count"]]  # those stated, by column
+    recognises: bool  # whether other columns may be found to be yes/no or counts
 
     @property
     def named(self) -> list[str]:
         """The signals that an option mentions, which are never set aside."""
         anchor = [] if self.anchor is None else [self.anchor]
-        return [*self.noise.named, *self.variant.named, *anchor]
+        return [*self.noise.named, *self.variant.named, *self.likelihoods, *anchor]
 
     @property
     def roles(self) -> dict[str, str]:
@@ -233,6 +235,7 @@ def read_spec(
     shared_noise: object = None,
     covariates: object = None,
     priors: object = None,
+    likelihoods: object = "auto",
 ) -> Spec:
     """The arguments are those of `fit`."""
     stated = _noise(table, noise, errors, error_corr)
@@ -271,7 +274,36 @@ def read_spec(
         None if name is None else table.find(name) for name in (id, group, outcome, anchor)
     )
     replaced = tuple(priors) if isinstance(priors, Mapping) else ()
-    return Spec(columns, id, group, outcome, anchor, stated, variant, transform, replaced)
+    kinds = _likelihoods(table, likelihoods)
+    normal_only = {
+        "errors or a stated noise": stated.is_stated,
+        "curve='piecewise'": variant.knots,
+        "components": variant.components > 1,
+        "outliers": variant.outliers,
+        "limits": variant.limits,
+        "shared_noise": variant.blocks,
+        "priors": replaced,
+    }
+    rival = next((option for option, used in normal_only.items() if used), None)
+    if rival and {*kinds.values()} - {"normal"}:
+        raise InputError(
+            f"A 'binary' or 'count' likelihood cannot be combined with {rival}, which is worked "
+            "out for normal columns only. Leave one of them out."
+        )
+    recognises = not rival and transform == "auto" and likelihoods != "normal"
+    return Spec(
+        columns, id, group, outcome, anchor, stated, variant, transform, replaced, kinds, recognises
+    )
+
+
+def _likelihoods(table: Table, given: object) -> dict[str, Any]:
+    if isinstance(given, str) and given in ("auto", "normal"):
+        return {}
+    example = "{'orders': 'count', 'age': 'normal'}, or give 'auto' or 'normal'"
+    return {
+        table.find(name): one_of(f"likelihoods[{name!r}]", kind, ("binary", "count", "normal"))
+        for name, kind in _items("likelihoods", given, example)
+    }
 
 
 def _noise(table: Table, noise: object, errors: object, error_corr: object) -> Noise:

@@ -27,7 +27,7 @@ FORMAT = "jaxbayes engagement fit"
 VERSION = 3
 
 _KINDS = {"counts": "i", "stats/diverging": "b"}
-_POSITIVE = ("unit", "draws/sigma", "draws/component_sd", "draws/outlier_scale")
+_POSITIVE = ("unit", "draws/sigma", "draws/component_sd", "draws/outlier_scale", "draws/dispersion")
 _NOT_NEGATIVE = ("counts", "draws/noise_sd", "draws/component_weight", "draws/outlier_share")
 _MAY_HAVE_GAPS = ("means", "check", "measures", "stats", "metrics", "plan")
 
@@ -145,7 +145,7 @@ def _agrees(fit: Estimate) -> bool:
     run, anchor = posterior.stats["diverging"].shape, columns.index(fit.anchor)
     ranked = [t for t in design.transforms.values() if t.kind == "rank"]
     knots = [each.knots for each in ranked] + [each.knots for each in covariates.splines.values()]
-    named = {*design.transforms, *known.errors, *design.variant.named}
+    named = {*design.transforms, *design.likelihoods, *known.errors, *design.variant.named}
     return bool(
         posterior.keys() == posterior.measures.keys() == axes_of(design).keys()
         and len(run) == 2
@@ -201,7 +201,7 @@ def _from_format_2(old: Json, members: dict[str, np.ndarray]) -> Json:
     design = kept(
         "columns asked_for id group groups known variant outcome usual_errors floor pooled"
     )
-    design |= {"origin": "origin", "unit": "unit"}
+    design |= {"origin": "origin", "unit": "unit", "likelihoods": {}}
     design["covariates"] = kept("levels") | inside("covariates", moments) | {"splines": {}}
     design["transforms"] = {
         name: {"kind": kind, "reason": reason, "knots": f"knots/{index}"}
