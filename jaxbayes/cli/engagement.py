@@ -65,6 +65,9 @@ class TableOptions:
     upper_limits: Annotated[Pairs, option("A flag, or the limit.", "y=is_limit")] = None
     lower_limits: Annotated[Pairs, option("Likewise.", "y=100")] = None
     covariates: Annotated[str | None, option("Shift the expected engagement.", "A,B")] = None
+    likelihoods: Annotated[
+        Pairs, option("auto, normal, or by column: binary, count or normal.", "orders=count")
+    ] = None
     priors: Annotated[str | None, option('Like {"slope": "normal(0, 2)"}.', "JSON")] = None
     sampler: Annotated[str, option("auto, exact or nuts.", "KIND")] = "auto"
     memory: Annotated[float | None, option("For rows. Default: half of what is free.", "GIB")] = (
@@ -75,7 +78,10 @@ class TableOptions:
     def arguments(self) -> dict[str, Any]:
         correlations = split_pairs("--error-corr", self.error_corr, "x:y=corxy") or {}
         example = '{"slope": "normal(0, 2)"}'
+        kinds = self.likelihoods or ["auto"]
+        for_all = kinds in (["auto"], ["normal"])
         return vars(self) | {
+            "likelihoods": kinds[0] if for_all else split_pairs("--likelihoods", kinds, "x=count"),
             "columns": None if self.columns is None else split_list(self.columns),
             "errors": split_pairs("--errors", self.errors, "x=x_err,y=0.2"),
             "error_corr": {tuple(pair.split(":")): value for pair, value in correlations.items()},
@@ -431,6 +437,7 @@ def fit_as_json(fit: "Fit", level: float) -> dict[str, object]:
         "anchor": fit.anchor,
         "groups": fit.groups,
         "transforms": fit.transforms,
+        "likelihoods": fit.likelihoods,
         "set_aside": fit.set_aside,
         "notes": [*fit.notes, *fit.posterior.notes],
         "sampler": fit.posterior.sampler,

@@ -280,7 +280,7 @@ class Check:
             f"Most of the score comes from binary columns ({', '.join(self.binary[:8])}), whose "
             "noise cannot be normal.",
             ("intervals",),
-            "Give the counts or amounts behind them.",
+            "Write them as 0 and 1, and fit with likelihoods set to 'binary' for them.",
         )
 
     def _wild_rows(self) -> _Departure | None:

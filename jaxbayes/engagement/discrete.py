@@ -36,7 +36,9 @@ def log_densities(line: Line, users: Users) -> np.ndarray:
     def averaged(logs: np.ndarray) -> list[np.ndarray]:
         return [np.logaddexp.reduce(logs, axis=0) - np.log(len(logs))]
 
-    counts = [v for v, kind in zip(users.values, users.design.kinds, strict=True) if kind == "count"]
+    counts = [
+        v for v, kind in zip(users.values, users.design.kinds, strict=True) if kind == "count"
+    ]
     factorials = sum(gammaln(np.nan_to_num(values) + 1) for values in counts)
     return _over_users(averaged, line, users, None) - factorials
 

@@ -78,6 +78,11 @@ def fit_events(
         >>> fit = jb.engagement.fit_events("orders.csv", user="user", time="date", sums=["paid"])
         >>> fit.score("orders.csv")
     """
+    if options.pop("likelihoods", "auto") not in ("auto", "normal"):
+        raise InputError(
+            "A log's totals share the luck of their sessions, which a count's likelihood denies. "
+            "Leave likelihoods out, or use fit on `activity()`."
+        )
     if misplaced := options.keys() & _FOR_TABLES:
         raise InputError(f"{listed(misplaced)} needs a table of users. Use fit on `activity()`.")
     _require_compatible(group, cohort, window, trend, before, joined)
@@ -145,7 +150,11 @@ def fit_events(
     # A user may have a row for each period, so the ids are kept out of the fit.
     anonymous = pa.table({name: table.column(name) for name in table.names[1:]})
     found = fit(
-        Table.of(table.source, anonymous), group=plan.label, covariates=[*covariates], **options
+        Table.of(table.source, anonymous),
+        group=plan.label,
+        covariates=[*covariates],
+        likelihoods="normal",
+        **options,
     )
     if idle := np.count_nonzero(rows.signals["sessions"] == 0):
         unit = f" user-{trend}s" if trend else ""

@@ -45,8 +45,6 @@ def rule_for(steepness: float, users: int, rows: int) -> Arrays:
     """
     needed = (np.log(np.sqrt(users) / _MOST_SHIFT) * _POSTERIOR_SD * steepness / (2 * np.pi)) ** 2
     points = int(np.clip(max(needed + 2, _FREE_NODES / rows), _FEWEST_POINTS, _MOST_POINTS))
-    import os
-    points = int(os.environ.get("NODES", points)); print("points", points, steepness, rows)
     rule = rule_of(points)
     if points > _FEWEST_POINTS and rows < users:
         # The error jumps with the number of Newton steps, and a merged row's weight magnifies it.

@@ -61,8 +61,9 @@ def _draw(
 ) -> None:
     dots = np.zeros((2, 0)) if users is None else _draw_users(axes, users, pair)
     theta = np.r_[-30, np.linspace(-5, 5, 101), 30]  # the ends are out of view
-    draws = heights_at(fit.scorer.draws, theta)[pair]
-    curve = heights_at(fit.scorer.central, theta)[pair, 0]
+    theta = theta[1:-1] if fit.likelihoods else theta  # a mean count there would be astronomical
+    draws = fit.design.expected(heights_at(fit.scorer.draws, theta))[pair]
+    curve = fit.design.expected(heights_at(fit.scorer.central, theta))[pair, 0]
     # Both columns are uncertain, so the band is measured across the curve.
     across = np.gradient(curve, axis=1)[::-1] * [[-1], [1]]
     across /= np.hypot(*across) + 1e-300

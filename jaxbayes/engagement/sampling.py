@@ -22,13 +22,15 @@ from jaxbayes.engagement.model import (
 )
 from jaxbayes.engagement.prepare import Prepared
 from jaxbayes.engagement.priors import IN_ANCHOR_UNITS, choose_priors
-from jaxbayes.engagement.pseudo_rows import pairwise_correlation
+from jaxbayes.engagement.pseudo_rows import PseudoRows, pairwise_correlation
 from jaxbayes.engagement.rough import on_link_scales, steepness
 from jaxbayes.engagement.spec import Noise
 from jaxbayes.engine.api import sample_rows
 from jaxbayes.engine.many import sample_many
+from jaxbayes.engine.modes import TALL_ROWS
 from jaxbayes.engine.posterior import Posterior
 
+_CHEAP_ROWS = 100  # for any sampler
 _WILD = 3.5  # spreads from the median
 
 
@@ -60,10 +62,11 @@ def sample_posterior(
     starts = starting_values(correlation, scatter_map, model.parts)
     if design.likelihoods:
         starts = [on_link_scales(start, prepared.sample) for start in starts]
+        merged = prepared.rows
         if prepared.alike and (engine_options["sampler"] == "auto" or not design.normal.any()):
-            rows = engine_rows(Users.from_pseudo_rows(design, prepared.alike), gaps)
-            engine_options["weights"] = prepared.alike.weights
-        merged = len(engine_options["weights"]) if "weights" in engine_options else prepared.rows
+            few = _tall_enough(prepared.alike)
+            rows = engine_rows(Users.from_pseudo_rows(design, few), gaps)
+            engine_options["weights"], merged = few.weights, len(few.weights)
         data["rule"] = rule_for(steepness(prepared.sample), prepared.rows, merged)
     shares = prepared.counts / prepared.counts.sum()
 
@@ -83,6 +86,16 @@ def sample_posterior(
     return replace(
         posterior, model=None, positions=None, require_unchanged=None
     )  # the model would keep the rows alive
+
+
+def _tall_enough(points: PseudoRows) -> PseudoRows:
+    """The engine tries its cheapest sampler only on many rows, so merging must not leave too few."""
+    count = len(points.weights)
+    if not _CHEAP_ROWS < count < TALL_ROWS <= points.weights.sum():
+        return points
+    copies = np.arange(TALL_ROWS) % count
+    weights = (points.weights / np.bincount(copies))[copies]
+    return PseudoRows(points.values[:, copies], points.group[copies], weights)
 
 
 @lru_cache(maxsize=32)

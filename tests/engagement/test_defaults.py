@@ -178,5 +178,5 @@ def test_a_comparison_prints_its_difference_in_a_narrow_terminal(grouped):
 
 
 def test_binary_columns_are_named_as_the_cause_of_a_poor_fit(users):
-    verdict = jb.engagement.fit((users > 0.5) * 1).check().verdict
+    verdict = jb.engagement.fit((users > 0.5) * 1, likelihoods="normal").check().verdict
     assert "binary columns (spend, logins, features, minutes)" in verdict
