@@ -88,9 +88,13 @@ def compress(
     group: np.ndarray | None,
     origin: np.ndarray,
     weights: np.ndarray | None = None,
+    corners: np.ndarray | None = None,
 ) -> PseudoRows:
+    """`corners` are (column, point), with mean 0 and covariance I; by default, the fewest."""
     size, count = len(columns), len(columns[0])
-    sets, rest = split_alike(columns, group, at_least=size + 2)
+    corners = simplex(size) if corners is None else corners
+    each = corners.shape[1]
+    sets, rest = split_alike(columns, group, at_least=each + 1)
     firsts = np.array([0 if rows is None else rows[0] for rows in sets], dtype=int)
     # Centring on one of its own rows keeps a set's squares exact.
     pivots = np.array([column[firsts] for column in columns]).T
@@ -121,15 +125,15 @@ def compress(
     found = map_on_cores(sums_of, tasks) if count > 4 * step else map(sums_of, tasks)
     for (index, _), part in zip(tasks, found, strict=True):
         sums[index] += part
-    points = (pivots - origin)[..., None] + _matching_points(sums)
-    like = np.concatenate([rest, np.repeat(firsts, size + 1)])
+    points = (pivots - origin)[..., None] + _matching_points(sums, corners)
+    like = np.concatenate([rest, np.repeat(firsts, each)])
     return PseudoRows(
         np.hstack([np.array([column[rest] for column in columns]) - origin[:, None], *points]),
         np.zeros(len(like), np.int32) if group is None else group[like],
         np.concatenate(
             [
                 np.ones(len(rest)) if weights is None else weights[rest],
-                np.repeat(sums[:, -1, -1], size + 1) / (size + 1),
+                np.repeat(sums[:, -1, -1], each) / each,
             ]
         ),
     )
@@ -162,7 +166,8 @@ def merge_alike(parts: list[PseudoRows], normal: np.ndarray, gains: np.ndarray) 
     first, place = distinct_rows([*values[~normal], group, band])
     if not normal.any():
         return PseudoRows(values[:, first], group[first], np.bincount(place, weights))
-    points = compress(values[normal], place, np.zeros(len(gains)), weights)
+    axes = np.sqrt(len(gains)) * np.eye(len(gains))  # opposite pairs, as a simplex is skewed
+    points = compress(values[normal], place, 0 * gains, weights, np.hstack([axes, -axes]))
     like = first[points.group]
     merged = values[:, like]
     merged[normal] = points.values
@@ -184,16 +189,15 @@ def pairwise_correlation(values: np.ndarray, weights: np.ndarray) -> tuple[np.nd
     return np.where(defined, correlation, 0.0), count
 
 
-def _matching_points(sums: np.ndarray) -> np.ndarray:
+def _matching_points(sums: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """(set, column, point), with the mean and covariance of each set."""
-    size = sums.shape[1] - 1
     moments = sums / sums[:, -1:, -1:]
     mean = moments[:, :-1, -1:]
     covariance = np.nan_to_num(moments[:, :-1, :-1] - mean * mean.mT)
     sd = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))[..., None]
     unit = np.where(sd > 0, sd, 1.0)
     variances, axes = np.linalg.eigh(covariance / unit / unit.mT)
-    return mean + sd * (axes * np.sqrt(np.maximum(variances, 0))[:, None]) @ simplex(size)
+    return mean + sd * (axes * np.sqrt(np.maximum(variances, 0))[:, None]) @ corners
 
 
 def simplex(size: int) -> np.ndarray:

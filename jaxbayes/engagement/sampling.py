@@ -89,7 +89,7 @@ def sample_posterior(
 
 
 def _tall_enough(points: PseudoRows) -> PseudoRows:
-    """The engine tries its cheapest sampler only on many rows, so merging must not leave too few."""
+    """The engine tries its cheapest sampler only on many rows, so merging must leave enough."""
     count = len(points.weights)
     if not _CHEAP_ROWS < count < TALL_ROWS <= points.weights.sum():
         return points
