@@ -18,7 +18,7 @@ _CELLS_PER_CALL = 2**13  # draws x rows
 
 def moments(line: Line, users: Users, device: str = "auto") -> np.ndarray:
     """(the mean and variance of engagement, user)"""
-    return _over_users(lambda *nodes: _moments(*nodes, 2), line, users, _POINTS, device)
+    return _over_users(partial(_moments, most=2), line, users, _POINTS, device)
 
 
 def interval_ends(line: Line, users: Users, shares: np.ndarray) -> np.ndarray:

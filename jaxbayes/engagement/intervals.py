@@ -107,8 +107,8 @@ def _drives_the_others(sample: Users, column: int, counts: np.ndarray, rising: n
 def _is_a_sum(values: np.ndarray, counts: np.ndarray) -> bool:
     """Whether the amount per session steadies as sessions add up, and by more than it could if
     the count had Poisson noise of its own."""
-    both = (values > 0) & (counts > 0)
-    if np.count_nonzero(both) < _FEWEST_USERS:
+    both, idle = (values > 0) & (counts > 0), counts == 0
+    if np.count_nonzero(both) < _FEWEST_USERS or 2 * np.sum(values[idle] > 0) > idle.sum():
         return False
     order = np.argsort(counts[both], kind="stable")
     counts, each = counts[both][order], np.log(values[both] / counts[both])[order]

@@ -74,7 +74,8 @@ def _draw(
     axes.fill(*band, color=BLUE, alpha=0.25, lw=0, label=f"{percent(level)} band", zorder=2)
     visible = dots if dots.shape[1] > 1 else curve[:, np.abs(theta) <= 2.5]
     if row is not None:
-        visible = np.hstack([visible, _draw_row(axes, row, pair, level)])
+        normal = bool(fit.design.normal[pair].all())
+        visible = np.hstack([visible, _draw_row(axes, row, pair, level, normal)])
     for axis, column, values in zip("xy", pair, visible, strict=True):
         start, end = np.nanmin(values), np.nanmax(values)
         margin = 0.07 * (end - start) or 1.0
@@ -110,8 +111,10 @@ def _draw_users(axes: Axes, users: Users, pair: list[int]) -> np.ndarray:
     return points
 
 
-def _draw_row(axes: Axes, row: ChosenRow, pair: list[int], level: float) -> np.ndarray:
-    """Returns the places that must be in view."""
+def _draw_row(
+    axes: Axes, row: ChosenRow, pair: list[int], level: float, normal: bool
+) -> np.ndarray:
+    """Returns the places that must be in view. Only normal noise is an ellipse."""
     point, fitted = row.values[pair], row.on_curve[pair]
     ring: dict[str, Any] = {"mfc": "white", "mec": INK, "ms": 5, "zorder": 6}
     axes.plot(*fitted, "o", label="its place on the curve", **ring)
@@ -123,6 +126,8 @@ def _draw_row(axes: Axes, row: ChosenRow, pair: list[int], level: float) -> np.n
     ellipse = point[:, None] + (directions * radii) @ [np.cos(angle), np.sin(angle)]
     name = f"row {row.number:,}"
     axes.plot(*np.c_[point, fitted], "o-", c=ORANGE, markevery=[0], ms=5, label=name, zorder=5)
+    if not normal:
+        return np.c_[point, fitted]
     axes.fill(*ellipse, fc=f"{ORANGE}18", ec=ORANGE, label=f"its {percent(level)} noise", zorder=4)
     return np.c_[ellipse, fitted]
 

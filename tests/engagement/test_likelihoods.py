@@ -55,6 +55,13 @@ def test_columns_are_recognised_and_their_ties_are_not_taken_for_shared_noise(ta
         assert (ready.design.floor, ready.set_aside) == (0, {})
 
 
+def test_counts_of_different_sizes_are_not_taken_for_totals_of_one_another():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        counts = rng.poisson([9, 30, 5, 7] * np.exp(0.4 * rng.normal(size=(2000, 1))))
+        assert len(kinds_of(pd.DataFrame(counts))) >= 3
+
+
 def test_other_whole_numbers_and_totals_over_sessions_are_not_counts():
     users, rng = jb.engagement.simulate(users=5000), np.random.default_rng(0)
     assert kinds_of((3 + users).round().clip(1, 5)) == {}  # ratings
