@@ -24,6 +24,7 @@ from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 from jaxbayes.readers.table import Table
 
+_MOST_COLUMNS = 30  # each adds to the compiled program, and many together are nearly normal
 _FEWEST_VALUES = {"binary": 20, "count": 50}
 _SMALL_MEDIAN, _LARGEST_MEDIAN = 10, 100  # above the first a count must also be far from normal
 _MOST_CDF_GAP = 0.02  # beyond what chance gives
@@ -78,7 +79,7 @@ def _stated_kinds(table: Table, raw: Signals, spec: Spec) -> dict[str, Kind]:
 
 def _likely_kinds(raw: Signals, spec: Spec) -> dict[str, Kind]:
     """By quick tests of each column's values. A count has more tests to pass."""
-    if not spec.recognises or len(raw.values) < 3:
+    if not spec.recognises or not 3 <= len(raw.values) <= _MOST_COLUMNS:
         return {}
     kinds = {n: _kind_of(v, raw.moments[n]) for n, v in raw.values.items()}
     return {name: kind for name, kind in kinds.items() if kind and name not in spec.likelihoods}

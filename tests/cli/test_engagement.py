@@ -68,6 +68,8 @@ def test_options_have_the_defaults_of_python(command):
         ("--errors x=e --errors y=0.2", {"errors": {"x": "e", "y": 0.2}}),
         ("--error-corr x:y=r --noise y,z", {"error_corr": {("x", "y"): "r"}, "noise": ["y", "z"]}),
         ("--noise [[1,0],[0,2]] --outliers", {"noise": [[1, 0], [0, 2]], "outliers": True}),
+        ("--likelihoods x=count,y=normal", {"likelihoods": {"x": "count", "y": "normal"}}),
+        ("--likelihoods normal", {"likelihoods": "normal"}),
         ("--upper-limits y=faint", {"upper_limits": {"y": "faint"}}),
         ("--lower-limits y=3 --noise equal", {"lower_limits": {"y": 3}, "noise": "equal"}),
         ("--shared-noise a,b --shared-noise c,d", {"shared_noise": [["a", "b"], ["c", "d"]]}),

@@ -214,3 +214,28 @@ def test_intervals_cover_where_normal_columns_would_not(table):
     assert coverage(fit) == pytest.approx(0.95, abs=0.015)
     if table == "rare":
         assert coverage(jb.engagement.fit(users, group="group", likelihoods="normal")) < 0.9
+
+
+@pytest.mark.thorough
+def test_a_covariate_and_pooled_groups_combine_with_them():
+    users, theta = discrete_users("binary", 3000)
+    rng = np.random.default_rng(1)
+    plan = theta + rng.normal(size=3000) > 0
+    users = users.assign(group=rng.integers(10, size=3000), plan=np.where(plan, "paid", "free"))
+    fit = jb.engagement.fit(users, group="group", covariates=["plan"], draws=500)
+    assert_recovers(fit.posterior["effect"], [theta[plan].mean() - theta[~plan].mean()])
+    scores = fit.score(users)
+    assert np.mean((scores["low"] < theta) & (theta < scores["high"])) > 0.93
+
+
+def test_a_file_read_in_chunks_is_merged_like_a_frame(tmp_path, request):
+    users = discrete_users("mixed", 25_000)[0].drop(columns="group")
+    users.to_csv(tmp_path / "users.csv", index=False)
+    whole = prepared(users)
+    request.getfixturevalue("small_memory")
+    chunked = prepared(tmp_path / "users.csv")
+    assert chunked.design.kinds == whole.design.kinds
+    for ready in whole, chunked:
+        values, _, weights = ready.alike
+        assert len(weights) < 5000
+        np.testing.assert_allclose(np.cov(values, aweights=weights, ddof=0), users.cov(), rtol=0.01)
