@@ -61,7 +61,7 @@ def log_density(line: Line, row: Arrays, rule: Arrays, kinds: Kinds) -> jax.Arra
 def nodes(line: Line, row: Arrays, kinds: Kinds, points: int) -> tuple[jax.Array, jax.Array]:
     """Values of theta and their posterior chances, with the node on a new first axis."""
     integrand, rule = _integrand(line, row, kinds), jax.tree.map(jnp.asarray, rule_of(points))
-    peak, log_shares = conditional(integrand.function, integrand.start, rule)
+    peak, log_shares, _ = conditional(integrand.function, integrand.start, rule)
     z = jax.vmap(peak.at)(rule["nodes"][:points])[:, 0]
     return integrand.mean + integrand.sd * z, jnp.exp(log_shares[:points])
 
