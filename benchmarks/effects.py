@@ -169,8 +169,10 @@ def _numpyro(family: str, shorter: int) -> Callable[..., Any]:
             seconds = timed(finished, mcmc.run)[0]
         else:  # the rest of the warm-up is counted at the pace of sampling, which flatters NumPyro
             seconds = timed(finished, mcmc.warmup)[0]
-            finished(mcmc.run)  # which compiles
-            seconds += timed(finished, mcmc.run)[0] * (WARMUP - warmup + DRAWS) / draws
+            mcmc.num_samples = 2  # each length is compiled anew, which must not count as pace
+            compiling, mcmc.num_samples = timed(finished, mcmc.run)[0], draws
+            pace = (timed(finished, mcmc.run)[0] - compiling) / (draws - 2)
+            seconds += pace * (WARMUP - warmup + DRAWS)
         return _shared(mcmc.get_samples(group_by_chain=True)), seconds
 
     return fit

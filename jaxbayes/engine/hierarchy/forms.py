@@ -107,7 +107,7 @@ class Form:
         }
 
     def model(self) -> Model:
-        hierarchy = self.hierarchy
+        hierarchy, packs = self.hierarchy, len(self.packing.groups) if self.packing else 0
         return Model(
             self.init,
             log_likelihood=self._of_packs if self.packing else self._of_row,
@@ -118,7 +118,7 @@ class Form:
             vectorised=bool(self.packing),
             data=self.data,
             bounds=hierarchy.model.bounds,
-            row_size=max(2, len(self.packing.slots)) if self.packing else 1,
+            row_size=max(2, round(len(hierarchy.weights) / packs)) if packs else 1,
         )
 
     @cached_property
