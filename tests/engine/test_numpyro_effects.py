@@ -163,7 +163,7 @@ def test_a_non_centred_model_matches_brute_force(tmp_path):
 def test_the_posterior_is_that_of_the_model_sampled_whole(case):
     model = jb.from_numpyro(*FOUND[case])
     post, long_run = jb.sample(model), jb.sample(model.whole, draws=2500)
-    assert "was integrated out" in str(post)
+    assert ("quicker than" if case == "slopes" else "was integrated out") in str(post)
     for name in {*post} - {"L"}:
         draws, fewest = long_run[name], long_run.measures[name][:, 1].min()
         assert_moments(post[name], draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)), fewest)
