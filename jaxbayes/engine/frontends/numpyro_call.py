@@ -128,14 +128,14 @@ class Site(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inspection:
     call: Call
     sites: dict[str, Site]  # in the model's order
     start: dict[str, np.ndarray]  # unconstrained, as all `params` here are
-    digest: bytes  # of what the model computed when it was surveyed
+    digest: bytes  # of what the model computed when it was inspected
 
     @classmethod
-    def of(cls, call: Call, placed: Inputs) -> "Survey":
+    def of(cls, call: Call, placed: Inputs) -> "Inspection":
         """`placed` is the inputs on the device, since copying them takes as long as a run."""
         sites: dict[str, Site] = {}
 
@@ -155,7 +155,7 @@ class Survey:
         if has_lookups(run):
             call.refuse_stray_indices(lambda *given: run(*given)["density"], np.array([0.1, 1.0]))
         host, effort = place("auto", large=False), "least" if run.cost.work < 1e6 else "full"
-        program = compiled((Survey, run), lambda: host.on_demand(run.__call__, effort))  # type: ignore[arg-type]
+        program = compiled((Inspection, run), lambda: host.on_demand(run.__call__, effort))  # type: ignore[arg-type]
         summed_out, closest = any(site.discrete for site in sites.values()), dict[str, np.ndarray]()
         for phase, spread in enumerate(_SPREADS, 1):
             found = program(np.array([spread, phase], float), {n: placed[n] for n in call.inputs})

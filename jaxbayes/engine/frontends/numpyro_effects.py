@@ -20,7 +20,7 @@ from numpyro.infer import util
 from jaxbayes.checks import listed
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.effects import Effect
-from jaxbayes.engine.frontends.numpyro_call import Inputs, Message, Survey
+from jaxbayes.engine.frontends.numpyro_call import Inputs, Inspection, Message
 from jaxbayes.engine.frontends.numpyro_rows import OneRow, agrees
 from jaxbayes.engine.tracing import trace
 from jaxbayes.engine.transforms import Params
@@ -35,7 +35,7 @@ class UnprovedError(Exception):
 
 
 @dataclass(frozen=True)
-class Grouping:
+class EffectSite:
     """A guess at which sites one array of indices looks into."""
 
     index: str
@@ -47,20 +47,20 @@ class Grouping:
 @dataclass(frozen=True)
 class Found:
     parts: dict[str, Any]  # the arguments of a `Model` with effects
-    groupings: list[Grouping]
+    groupings: list[EffectSite]
     rows: int
 
 
-def find_effects(survey: Survey) -> tuple[Found | None, str]:
+def find_effects(inspection: Inspection) -> tuple[Found | None, str]:
     """The model with effects, if that is proved to be the same; and a note for the user."""
-    rows = max((s.terms[0] for s in survey.sites.values() if s.observed and s.terms), default=0)
-    if rows < _FEWEST_GROUPS or survey.discrete:
+    rows = max((s.terms[0] for s in inspection.sites.values() if s.observed and s.terms), default=0)
+    if rows < _FEWEST_GROUPS or inspection.discrete:
         return None, ""
     note = ""
-    for groupings in islice(_guesses(survey, rows), _MOST_TRIES):
+    for groupings in islice(_guesses(inspection, rows), _MOST_TRIES):
         names = listed([name for each in groupings for name in each.sites])
         try:
-            found = _Split(survey, rows, groupings).proved()
+            found = _Split(inspection, rows, groupings).proved()
         except UnprovedError as reason:
             note = note or f"{names} could not be taken group by group, because {reason}."
         else:
@@ -69,18 +69,22 @@ def find_effects(survey: Survey) -> tuple[Found | None, str]:
     return None, note
 
 
-def _guesses(survey: Survey, rows: int) -> Iterator[list[Grouping]]:
+def _guesses(inspection: Inspection, rows: int) -> Iterator[list[EffectSite]]:
     """The likeliest first. Each has its largest grouping first."""
-    arrays, constants, by_count = _indices(survey), survey.call.constants, dict[int, Inputs]()
-    for name, value in survey.start.items():
+    arrays, constants, by_count = (
+        _indices(inspection),
+        inspection.call.constants,
+        dict[int, Inputs](),
+    )
+    for name, value in inspection.start.items():
         if value.ndim:
             axis = 0 if value.shape[0] >= value.shape[-1] else value.ndim - 1
             by_count.setdefault(value.shape[axis], {})[name] = axis
-    options: list[tuple[str, list[Grouping]]] = []
+    options: list[tuple[str, list[EffectSite]]] = []
     reach = {rows: np.arange(rows)}  # from an array's length to each row's place in it
     for count in sorted(by_count, reverse=True):
         fitting = [
-            Grouping(name, count, values[reach[len(values)]], {})
+            EffectSite(name, count, values[reach[len(values)]], {})
             for name, values in arrays.items()
             if len(values) in reach
             and count / 2 <= values.max() < count
@@ -88,7 +92,7 @@ def _guesses(survey: Survey, rows: int) -> Iterator[list[Grouping]]:
         ]
         fitting.sort(key=lambda each: -np.count_nonzero(np.bincount(each.codes)))
         if count == rows:
-            fitting.insert(0, Grouping("row", rows, np.arange(rows), {}))
+            fitting.insert(0, EffectSite("row", rows, np.arange(rows), {}))
         if fitting:
             reach.setdefault(count, fitting[0].codes)
             options += [(name, fitting[:2]) for name in by_count[count]]
@@ -97,16 +101,16 @@ def _guesses(survey: Survey, rows: int) -> Iterator[list[Grouping]]:
     largest = [each for each in options if each[1][0].count == options[0][1][0].count]
     for chosen in (options, largest)[: 1 + (len(largest) < len(options))]:
         for picks in islice(product(*(fitting for _, fitting in chosen)), _MOST_TRIES - 1):
-            groupings: dict[str, Grouping] = {}
+            groupings: dict[str, EffectSite] = {}
             for (site, _), pick in zip(chosen, picks, strict=True):
-                fresh = Grouping(pick.index, pick.count, pick.codes, {})
+                fresh = EffectSite(pick.index, pick.count, pick.codes, {})
                 groupings.setdefault(pick.index, fresh).sites[site] = by_count[pick.count][site]
             yield list(groupings.values())
 
 
-def _indices(survey: Survey) -> dict[str, np.ndarray]:
+def _indices(inspection: Inspection) -> dict[str, np.ndarray]:
     """The arguments that are vectors of whole numbers, none negative."""
-    given = survey.call.constants | survey.call.inputs
+    given = inspection.call.constants | inspection.call.inputs
     vectors = {n: np.asarray(v) for n, v in given.items() if getattr(v, "ndim", 0) == 1 and len(v)}
     return {n: v.astype(int) for n, v in vectors.items() if v.dtype.kind in "iu" and v.min() >= 0}
 
@@ -114,15 +118,18 @@ def _indices(survey: Survey) -> dict[str, np.ndarray]:
 class _Split:
     """The model's density in parts, if the guess is right."""
 
-    def __init__(self, survey: Survey, rows: int, groupings: list[Grouping]) -> None:
-        self.survey, self.rows, self.groupings = survey, rows, groupings
+    def __init__(self, inspection: Inspection, rows: int, groupings: list[EffectSite]) -> None:
+        self.inspection, self.rows, self.groupings = inspection, rows, groupings
         self.axes = {name: axis for each in groupings for name, axis in each.sites.items()}
         self.lengths, call, arrays = (
             {rows, *(g.count for g in groupings)},
-            survey.call,
-            _indices(survey),
+            inspection.call,
+            _indices(inspection),
         )
-        self.indices, self.parents = {each.index for each in groupings}, dict[str, list[Grouping]]()
+        self.indices, self.parents = (
+            {each.index for each in groupings},
+            dict[str, list[EffectSite]](),
+        )
         for inner, outer in product(groupings, repeat=2):
             links = [name for name, values in arrays.items() if _joins(values, inner, outer)]
             self.indices |= {*links}
@@ -142,7 +149,7 @@ class _Split:
         self.data = others | {name: np.array(value[0]) for name, value in long.items()}
         self.blank = {
             name: value.take(0, self.axes[name]) if name in self.axes else value
-            for name, value in survey.start.items()
+            for name, value in inspection.start.items()
         }
 
     def proved(self) -> Found:
@@ -152,7 +159,7 @@ class _Split:
             cause = (str(error).splitlines() or [type(error).__name__])[0][:120]
             raise UnprovedError(f"the model does not run on a single group ({cause})") from None
         columns, weights = self._columns()
-        if not agrees(self.survey, self._in_parts, {}, (columns, weights, self.data)):
+        if not agrees(self.inspection, self._in_parts, {}, (columns, weights, self.data)):
             raise UnprovedError("a row's density or a group's prior depends on other groups")
         effects = {
             name: Effect(
@@ -201,7 +208,7 @@ class _Split:
 
     def _site_terms(self, params: Params, data: Inputs) -> dict[str, jax.Array]:
         """Each site's log density on one row of one group, with the Jacobian of its constraint."""
-        call, jacobians = self.survey.call, {}
+        call, jacobians = self.inspection.call, {}
         inputs = data | {name: data[name][None] for name in self.long}
         inputs |= {name: 1 for name, value in call.whole_numbers.items() if value in self.lengths}
         for name in self.links:
@@ -230,10 +237,10 @@ class _Split:
 
     @property
     def _row_sites(self) -> list[str]:
-        sites = self.survey.sites.items()
+        sites = self.inspection.sites.items()
         return [n for n, site in sites if site.observed and (site.terms or (0,))[0] == self.rows]
 
-    def _given(self, grouping: Grouping) -> list[str]:
+    def _given(self, grouping: EffectSite) -> list[str]:
         first = next(each for each in self.groupings if each.count == grouping.count)
         return [n for n, v in self.long.items() if len(v) == grouping.count and first is grouping]
 
@@ -254,7 +261,7 @@ class _Split:
         return self._sum(sites, params, [], data)
 
     def _group_prior(
-        self, grouping: Grouping, site: str, params: Params, _: jax.Array, data: Inputs
+        self, grouping: EffectSite, site: str, params: Params, _: jax.Array, data: Inputs
     ) -> jax.Array:
         seen = [name for each in (grouping, *self.parents[grouping.index]) for name in each.sites]
         own = {name: params[_column(name)] for name in self._given(grouping)}
@@ -278,7 +285,7 @@ class _Split:
         return self._prior(params, data) + jax.vmap(of_row)(columns, weights).sum()
 
 
-def _joins(link: np.ndarray, inner: Grouping, outer: Grouping) -> bool:
+def _joins(link: np.ndarray, inner: EffectSite, outer: EffectSite) -> bool:
     fits = len(link) == inner.count > outer.count
     return fits and np.array_equal(link[inner.codes], outer.codes)
 

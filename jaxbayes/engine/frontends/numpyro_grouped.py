@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxbayes.engine.frontends.numpyro_call import Survey
+from jaxbayes.engine.frontends.numpyro_call import Inspection
 from jaxbayes.engine.frontends.numpyro_effects import Found
 from jaxbayes.engine.hierarchy.conditionals import Conditionals
 from jaxbayes.engine.hierarchy.fitted import Fitted, as_frame, summarised
@@ -23,7 +23,7 @@ class Grouped(Model):
     """Its parameters and effects are NumPyro's unconstrained values."""
 
     found: Found
-    survey: Survey
+    inspection: Inspection
     whole: Model  # the same model with every site as a parameter
 
     def as_fitted(self, fitted: Model) -> Model:
@@ -50,7 +50,7 @@ class _Fitted(Fitted):
 
     def estimates(self) -> dict[str, Estimate]:
         """For the effects' sites, and any deterministic one with an entry for each group."""
-        counts, sites = {g.count for g in self.source.found.groupings}, self.source.survey.sites
+        counts, sites = {g.count for g in self.source.found.groupings}, self.source.inspection.sites
         names = [n for n in self._reported if not sites[n].latent and counts & {*sites[n].shape}]
         return {name: partial(self._site_estimate, name) for name in (*self._axes, *names)}
 
@@ -58,7 +58,9 @@ class _Fitted(Fitted):
         self, positions: np.ndarray, seed: int, /, *args: object, **kwargs: object
     ) -> dict[str, np.ndarray]:
         free = self._free(positions) | self._drawn(positions, seed)
-        whole = np.hstack([free[n].reshape(len(positions), -1) for n in self.source.survey.start])
+        whole = np.hstack(
+            [free[n].reshape(len(positions), -1) for n in self.source.inspection.start]
+        )
         return self.source.whole.predict(whole, seed, *args, **kwargs)
 
     def log_likelihoods(self, positions: np.ndarray) -> Iterator[Terms]:
@@ -69,7 +71,7 @@ class _Fitted(Fitted):
                 yield Terms(name, terms.values[:, real], None, terms.places[real])
 
     def observed(self) -> dict[str, np.ndarray]:
-        return self.source.survey.observed()
+        return self.source.inspection.observed()
 
     @cached_property
     def _axes(self) -> dict[str, int]:
@@ -81,7 +83,7 @@ class _Fitted(Fitted):
 
     @property
     def _reported(self) -> list[str]:
-        return [name for name, site in self.source.survey.sites.items() if site.reported]
+        return [name for name, site in self.source.inspection.sites.items() if site.reported]
 
     @cached_property
     def _deferred(self) -> list[str]:
@@ -91,11 +93,13 @@ class _Fitted(Fitted):
     @cached_property
     def _dependent(self) -> set[str]:
         """The sites whose values are computed from an integrated effect."""
-        survey = self.source.survey
+        inspection = self.source.inspection
         with jax.enable_x64(True):
-            traced = trace(partial(survey.values, self._reported), survey.start, survey.call.inputs)
+            traced = trace(
+                partial(inspection.values, self._reported), inspection.start, inspection.call.inputs
+            )
         jaxpr: Jaxpr = getattr(traced.jaxpr, "jaxpr", traced.jaxpr)
-        inputs = zip(sorted(survey.start), jaxpr.invars, strict=False)
+        inputs = zip(sorted(inspection.start), jaxpr.invars, strict=False)
         reached = {id(var) for name, var in inputs if name in self._integrated}
         for equation in jaxpr.eqns:
             if reached & {*map(id, equation.invars)}:
@@ -126,18 +130,20 @@ class _Fitted(Fitted):
         }
 
     def _sites(self, names: list[str], free: Params) -> dict[str, np.ndarray]:
-        survey = self.source.survey
-        if all(survey.sites[name].unconstrained for name in names):
+        inspection = self.source.inspection
+        if all(inspection.sites[name].unconstrained for name in names):
             return {name: free[name] for name in names}
 
         def values(draw: Params, inputs: Params) -> dict[str, jax.Array]:
-            unused = {n: jax.numpy.zeros(v.shape) for n, v in survey.start.items() if n not in draw}
-            return survey.values(names, {**draw, **unused}, dict(inputs))
+            unused = {
+                n: jax.numpy.zeros(v.shape) for n, v in inspection.start.items() if n not in draw
+            }
+            return inspection.values(names, {**draw, **unused}, dict(inputs))
 
-        return map_run(values, survey.call.inputs, names, free)
+        return map_run(values, inspection.call.inputs, names, free)
 
     def _site_estimate(self, name: str, positions: np.ndarray, level: float) -> pd.DataFrame:
-        site, factor = self.source.survey.sites[name], self.hierarchy.largest
+        site, factor = self.source.inspection.sites[name], self.hierarchy.largest
         if site.unconstrained:
             return super().estimates()[name](positions, level)
         drawn = {}

@@ -11,7 +11,7 @@ from numpyro.primitives import Messenger
 from jaxbayes.checks import listed
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.devices import place
-from jaxbayes.engine.frontends.numpyro_call import Call, Inputs, Message, Only, Survey
+from jaxbayes.engine.frontends.numpyro_call import Call, Inputs, Inspection, Message, Only
 from jaxbayes.engine.tracing import compiled, trace
 from jaxbayes.engine.transforms import Params
 
@@ -19,12 +19,12 @@ _FEWEST_ROWS = 2000  # with fewer, the proof takes longer than it saves
 _POINTS = 3
 
 
-def find_rows(survey: Survey, placed: Inputs) -> tuple[dict[str, Any] | None, str]:
+def find_rows(inspection: Inspection, placed: Inputs) -> tuple[dict[str, Any] | None, str]:
     """The arguments of a `Model` with rows, if the split is proved; and a note for the user."""
-    call, sites = survey.call, survey.sites
+    call, sites = inspection.call, inspection.sites
     count = max((s.terms[0] for s in sites.values() if s.observed and s.terms), default=0)
     # A model with discrete sites has a likelihood for each row only if it is split.
-    if count < (2 if survey.discrete else _FEWEST_ROWS):
+    if count < (2 if inspection.discrete else _FEWEST_ROWS):
         return None, ""
     names = [name for name, site in sites.items() if site.terms and site.terms[0] == count]
     columns = {n: v for n, v in call.inputs.items() if v.shape[:1] == (count,)}
@@ -37,24 +37,24 @@ def find_rows(survey: Survey, placed: Inputs) -> tuple[dict[str, Any] | None, st
         return _whole("its data are not among its arguments")
 
     def constrain(params: Params, data: Inputs) -> Params:
-        found = survey.constrained(on_one_row(call, count, columns, data), params)
+        found = inspection.constrained(on_one_row(call, count, columns, data), params)
         return {name: found[name] for name in params}
 
     def log_prior(params: Params, data: Inputs) -> jax.Array:
-        return survey.log_joint_of(
+        return inspection.log_joint_of(
             Only(on_one_row(call, count, columns, data), names, False), params
         )
 
     def log_likelihood(constrained: Params, row: Inputs, data: Inputs) -> jax.Array:
         model = Only(on_one_row(call, count, columns, data | row), names, True)
-        return survey.log_density_of(model, constrained)
+        return inspection.log_density_of(model, constrained)
 
     # The first row stands in wherever the model must be run but its rows do not count.
     data = call.inputs | {name: np.array(column[0]) for name, column in columns.items()}
     row = {name: data[name] for name in columns}
     try:
-        shared = trace(constrain, survey.start, data)
-        prior = trace(log_prior, survey.start, data)
+        shared = trace(constrain, inspection.start, data)
+        prior = trace(log_prior, inspection.start, data)
         of_row = trace(log_likelihood, shared.outputs, row, data)
     except Exception as error:  # a model may fail on one row in any way at all
         return _whole(f"it does not run on a single row ({str(error).splitlines()[0][:120]})")
@@ -64,10 +64,10 @@ def find_rows(survey: Survey, placed: Inputs) -> tuple[dict[str, Any] | None, st
         return prior(params, data) + each.sum()
 
     def priors(params: Params, inputs: Inputs, data: Inputs) -> jax.Array:
-        whole = survey.log_joint_of(Only(call.given(inputs), names, False), params)
+        whole = inspection.log_joint_of(Only(call.given(inputs), names, False), params)
         return jnp.array([whole, prior(params, data)])
 
-    if not agrees(survey, in_parts, {n: placed[n] for n in columns}, data, priors):
+    if not agrees(inspection, in_parts, {n: placed[n] for n in columns}, data, priors):
         return _whole("its density is not a sum over rows: one row's term depends on the others")
     found = {"log_likelihood": of_row, "log_prior": prior, "precompute": shared}
     note = f"The model is a sum over {count:,} rows of {', '.join(columns)}, as a check has proved."
@@ -83,7 +83,7 @@ def on_one_row(
 
 
 def agrees(
-    survey: Survey,
+    inspection: Inspection,
     in_parts: Callable[..., jax.Array],
     columns: Inputs,
     data: Tree,
@@ -96,15 +96,18 @@ def agrees(
 
     def both(params: Params, inputs: Inputs, data: Tree) -> jax.Array:
         parts = in_parts(params, {name: inputs[name] for name in columns}, data)
-        pairs = [jnp.array([survey.log_joint(params, inputs), parts])]
+        pairs = [jnp.array([inspection.log_joint(params, inputs), parts])]
         return jnp.array(pairs + ([priors(params, inputs, data)] if priors else []))
 
-    traced, host = trace(both, survey.start, survey.call.inputs, data), place("auto", large=False)
+    traced, host = (
+        trace(both, inspection.start, inspection.call.inputs, data),
+        place("auto", large=False),
+    )
     program = compiled((agrees, traced), lambda: host.on_demand(traced.__call__))
-    rng, inputs = np.random.default_rng(0), host.put(survey.call.inputs | columns)
+    rng, inputs = np.random.default_rng(0), host.put(inspection.call.inputs | columns)
     found = list[np.ndarray]()
     for spread in np.geomspace(1, 1e-3, 12):  # closer in, if points leave the support
-        point = {n: v + spread * rng.standard_normal(v.shape) for n, v in survey.start.items()}
+        point = {n: v + spread * rng.standard_normal(v.shape) for n, v in inspection.start.items()}
         finite = np.isfinite(values := program(point, inputs, data))
         if (finite[:, 0] != finite[:, 1]).any():
             return False

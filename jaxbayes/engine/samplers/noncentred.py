@@ -38,7 +38,7 @@ _NEWTON_STEPS = 3  # where one is not exact
 _MAPPED_AT_ONCE = 256
 
 
-class Hierarchy(NamedTuple):
+class Groups(NamedTuple):
     """Groups of coordinates that are independent given the others. Arrays are (group, member)."""
 
     places: Array  # in the position; its size, which is no place, pads a small group
@@ -64,16 +64,16 @@ class NonCentred:
             return Declined("There is no funnel, or it has been tried.")
         if (found := _find(target, region.whitening, problem.rng)) is None:
             return Declined("No groups are independent given a few other parameters.")
-        hierarchy, steps = found
+        groups, steps = found
         density, size = target.density, target.size
-        data = target.data, target.supply and target.supply.filled(), hierarchy
+        data = target.data, target.supply and target.supply.filled(), groups
 
         def logdensity(params: Tree, data: Tree) -> jax.Array:
             position, log_jacobian = _to_position(density, steps, params["z"], data)
             return density.value(position, *data[:2]) + log_jacobian
 
         start = region.whitening.centre.copy()
-        start[hierarchy.places[hierarchy.places < size]] = 0.0
+        start[groups.places[groups.places < size]] = 0.0
         key = NonCentred, density, steps, shapes_of(data)
         traced = compiled(key, lambda: trace(logdensity, {"z": start}, data))
         mapping = jax.vmap(lambda z, data: _to_position(density, steps, z, data), (0, None))
@@ -100,7 +100,7 @@ class NonCentred:
             return Declined("Whitening the groups did not help.")
         positions, log_jacobians = mapped(draws.positions)
         names = np.array([p.name for p in density.layout.parameters for _ in range(p.size)])
-        moved = ", ".join(dict.fromkeys(names[np.sort(hierarchy.places[hierarchy.places < size])]))
+        moved = ", ".join(dict.fromkeys(names[np.sort(groups.places[groups.places < size])]))
         note = f"The posterior has a funnel, so {moved} was sampled in units of its own spread."
         stats = draws.stats | {"lp": draws.stats["lp"] - log_jacobians}
         return replace(draws, positions=positions, stats=stats, notes=(note, *draws.notes))
@@ -157,9 +157,7 @@ def _solve(root: jax.Array, vectors: jax.Array, transposed: bool = False) -> jax
     return direct.at[:, later].add(-root[:, 1, 0] * direct[:, 1 - later] / root[:, later, later])
 
 
-def _find(
-    target: Target, near: Whitening, rng: np.random.Generator
-) -> tuple[Hierarchy, int] | None:
+def _find(target: Target, near: Whitening, rng: np.random.Generator) -> tuple[Groups, int] | None:
     """From which entries of the Hessian are 0. Also gives the Newton steps that are needed."""
     from scipy.sparse import csgraph, csr_array  # slow to import
 
@@ -202,9 +200,7 @@ def _find(
     given_the_rest = Whitening(near.centre, widths * moves)
     (top,), _ = climb(target, given_the_rest, np.zeros((1, size)))
     reference, step = np.append(top, 0.0)[places], _DIFFERENCE * np.append(widths, 1.0)[places]
-    return Hierarchy(places, reference, step), 1 if skew[
-        rest
-    ].max() < _NORMAL_SKEW else _NEWTON_STEPS
+    return Groups(places, reference, step), 1 if skew[rest].max() < _NORMAL_SKEW else _NEWTON_STEPS
 
 
 def _narrows(
