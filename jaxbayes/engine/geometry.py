@@ -15,7 +15,7 @@ Surface = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 NEGLIGIBLE_MASS = 7.0  # in logs: under a thousandth
 NEGLIGIBLE_TAIL = 12.0  # in log density below the top: no draw would get there
 _PROBE = 0.5  # in standard deviations: far enough to see past a kink or a flat top
-_MOST_PASSES = 12
+_MOST_PASSES, _LARGE = 12, 128
 _RANDOM_PROBES = 16
 _WIDENINGS = 1.5 ** np.arange(15)
 
@@ -29,8 +29,11 @@ class Whitening:
 
     @classmethod
     def unit(cls, centre: np.ndarray, dense: bool) -> "Whitening":
-        ones = np.ones(centre.shape)
-        return cls(centre, ones[..., None] * np.eye(centre.shape[-1]) if dense else ones)
+        return cls.diagonal(centre, np.ones(centre.shape), dense)
+
+    @classmethod
+    def diagonal(cls, centre: np.ndarray, widths: np.ndarray, dense: bool) -> "Whitening":
+        return cls(centre, widths[..., None] * np.eye(centre.shape[-1]) if dense else widths)
 
     def __getitem__(self, index: int | np.ndarray | None) -> "Whitening":
         return Whitening(self.centre[index], self.scale[index])
@@ -46,6 +49,11 @@ class Whitening:
     @property
     def log_volume(self) -> np.ndarray:
         return np.linalg.slogdet(self.scale)[1] if self.dense else np.log(self.scale).sum(axis=-1)
+
+    @property
+    def widths(self) -> np.ndarray:
+        """The sd of each coordinate."""
+        return np.linalg.norm(self.scale, axis=-1) if self.dense else self.scale
 
     @cached_property
     def inverse(self) -> np.ndarray:
@@ -100,7 +108,9 @@ def fit_to_curvature(density: Surface, whitening: Whitening) -> Whitening:
     compiled. The right probe length is the answer itself, so passes repeat until they agree.
     """
     scale, moving = whitening.scale, np.ones(whitening.centre.shape[:-1], bool)
-    for _ in range(_MOST_PASSES):
+    # A large Hessian that has not settled in a few passes, as in a funnel, is not worth more.
+    costly = whitening.dense and whitening.size > _LARGE
+    for _ in range(_MOST_PASSES // 2 if costly else _MOST_PASSES):
         centre = np.where(moving[..., None], whitening.centre, np.nan)
         hessian, sizes = _curvature(density, Whitening(centre, scale))
         sizes = np.clip(sizes, 1e-3, 1e8)

@@ -247,7 +247,9 @@ class Search:
         """The mode may lie far from the mass. Points on the way up to it often do not."""
         steps = [step for step in (0, 1, 2, 4, 8, 16) if step < max(1, len(self.path) - 1)]
         points = np.vstack([self.path[step] for step in steps])
-        normals = fit_to_curvature(self.target, Whitening.unit(points, self.target.dense))
+        small = self.target.size <= ALWAYS_DENSE
+        normals = fit_to_curvature(self.target, Whitening.unit(points, dense=small))
+        normals = normals if small else Whitening.diagonal(points, normals.scale, self.target.dense)
         candidates = [mode.whitening, *(normals[k] for k in range(len(points)))]
         narrowed = [Whitening(w.centre, w.scale * by) for w in candidates for by in (1, 0.5, 0.2)]
         masses = np.array([log_ratios(self.target, whitening).mean() for whitening in narrowed])
@@ -280,7 +282,7 @@ class Search:
         target, top, scale = self.target, mode.whitening.centre, mode.whitening.scale
         if target.density.cost(0).open_ended or not np.isfinite(scale + mode.value).all():
             return ()
-        widths = np.linalg.norm(scale, axis=1) if target.dense else scale
+        widths = mode.whitening.widths
         lengths = np.maximum(np.maximum(1, np.abs(top)), widths)
         widest = np.argsort(-widths)[:16]
         rays = [np.eye(1, top.size, k)[0] * lengths[k] for k in widest]

@@ -98,7 +98,10 @@ def open_log(data: Any, columns: EventColumns) -> Iterator[EventLog]:
             events = database.read_parquet(str(path), hive_partitioning=False)
             events.select(f"* REPLACE ({own} AS session), {day} AS day").create_view("events")
             sizes = "".join(f", max(abs(s{i}))" for i in range(len(columns.sums)))
-            first, last, *largest = events.aggregate(f"min(t), max(t){sizes}").fetchall()[0]
+            # DuckDB 1.5.0 crashes on a query that the file's own statistics can answer.
+            _, first, last, *largest = events.aggregate(
+                f"sum(t), min(t), max(t){sizes}"
+            ).fetchall()[0]
             if first is None:
                 raise InputError(f"{source.head.source} has no event with a user and a time.")
             name = source.head.find(columns.user)

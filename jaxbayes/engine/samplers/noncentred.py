@@ -18,11 +18,10 @@ from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.climbing import climb
 from jaxbayes.engine.density import Density
 from jaxbayes.engine.geometry import Whitening
-from jaxbayes.engine.modes import NotFiniteError
+from jaxbayes.engine.modes import Landscape, Region
 from jaxbayes.engine.samplers.base import (
     Declined,
     Draws,
-    ImproperError,
     Problem,
     Sampler,
     first_sound,
@@ -90,14 +89,16 @@ class NonCentred:
 
         inner = Target(Density(Layout.of({"z": start}, None), traced), data, placement)
         inner = replace(inner, checkpoint=target.checkpoint.part(NonCentred.__name__))
-        whitened = replace(problem, target=inner, starts=np.array([start, start]), known=None)
+        # The search for modes would find little here, and warm-up learns the rest.
+        widths = np.minimum(1, region.whitening.widths)
+        widths[groups.places[groups.places < size]] = 1.0
+        known = Landscape([Region(Whitening.diagonal(start, widths, inner.dense))])
+        whitened = replace(problem, target=inner, starts=start[None], known=known)
         whitened.report = lambda z: problem.report(mapped(z)[0])
-        try:
-            draws = first_sound(whitened, self.samplers)
-        except (NotFiniteError, ImproperError):
+        if not np.isfinite(inner(start)[0]):
             return Declined("The groups have no mode to whiten them by.")
-        if isinstance(draws, Declined) or whitened.landscape.faults:
-            return Declined("Whitening the groups did not help.")
+        if isinstance(draws := first_sound(whitened, self.samplers), Declined):
+            return draws
         positions, log_jacobians = mapped(draws.positions)
         names = np.array([p.name for p in density.layout.parameters for _ in range(p.size)])
         moved = ", ".join(dict.fromkeys(names[np.sort(groups.places[groups.places < size])]))
@@ -161,7 +162,7 @@ def _find(target: Target, near: Whitening, rng: np.random.Generator) -> tuple[Gr
     """From which entries of the Hessian are 0. Also gives the Newton steps that are needed."""
     from scipy.sparse import csgraph, csr_array  # slow to import
 
-    size, widths = target.size, np.linalg.norm(near.scale, axis=1) if near.dense else near.scale
+    size, widths = target.size, near.widths
     point = near.position(0.3 * rng.standard_normal((1, size)))
     values, gradients = target(
         point + 0.1 * np.vstack([0 * widths, np.diag(widths), -np.diag(widths)])

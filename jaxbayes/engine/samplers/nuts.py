@@ -8,7 +8,7 @@ import numpy as np
 from jaxbayes.engine.diagnostics import Diagnostics
 from jaxbayes.engine.geometry import Whitening, fit_to_draws
 from jaxbayes.engine.modes import Region
-from jaxbayes.engine.samplers.base import Declined, Draws, Problem
+from jaxbayes.engine.samplers.base import Declined, Draws, Problem, is_sound
 from jaxbayes.engine.samplers.chains import Chains, Tuning
 from jaxbayes.engine.samplers.nuts_kernel import LONGEST_STEP, STATS
 from jaxbayes.engine.target import Target
@@ -21,6 +21,7 @@ _WINDOWS, _LAST_WINDOW = (20, 30, 50, 100, 200), 100
 _ACCEPTANCES = (0.8, 0.95, 0.99, 0.998)
 _DIAGONAL_ACCEPTANCE, _FUNNEL_ACCEPTANCE = 0.92, 0.85
 _HOPELESS_STEPS, _HOPELESS_RHAT = 200, 1.1  # together, a retry would take very long for nothing
+_EASY_SHARE = 1 / 6  # of the draws, that are effective
 _MOST_RETRIES, _MOST_THINNING = 3, 9
 _NEAR_MISS = 1.02  # an R-hat that chance can give a well-tuned run
 _FEWEST_STEPS = 7  # in a transition, for a posterior that is not normal
@@ -71,10 +72,17 @@ class NutsIfEasy:
         chains = Chains(problem, problem.target, len(regions))
         plan = Plan(_FUNNEL_ACCEPTANCE, thinning=3 if problem.target.cheap else 1)
         _tune(problem, chains, [replace(region, misfit=np.inf) for region in regions], plan)
-        draws = _draw(problem, chains, [], plan, until_divergence=True)
-        found = problem.judge(draws).diagnostics
-        easy = min(found.min_ess_bulk, found.min_ess_tail) > problem.chains * problem.draws / 6
-        return draws if draws.interrupted or (easy and not found.divergences) else hard
+        blocks = list[Block]()
+        for more in (1, 2, 4):  # a run that falls just short is continued
+            longer = replace(plan, thinning=more * plan.thinning)
+            draws = _draw(problem, chains, blocks, longer, until_divergence=True)
+            found = (posterior := problem.judge(draws)).diagnostics
+            share = min(found.min_ess_bulk, found.min_ess_tail) / (problem.chains * problem.draws)
+            if draws.interrupted or (is_sound(posterior) and share > _EASY_SHARE):
+                return draws
+            if found.divergences or share < more * _EASY_SHARE / 4:
+                break
+        return hard
 
 
 class Nuts:
