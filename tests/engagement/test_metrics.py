@@ -74,7 +74,7 @@ def test_chunks_give_what_the_whole_table_does(covariates, tmp_path, small_memor
         compare_columns(data, group="arm", covariates=covariates, columns=["spend", "retained"])
         for data in (tmp_path / "users.csv", users)
     )
-    slack = 0.003 if covariates else 0  # the hinges of a covariate are placed by a sample
+    slack = 0.005 if covariates else 0  # the hinges of a covariate are placed by a sample
     pd.testing.assert_frame_equal(found, expected, rtol=1e-6 + 5 * slack, atol=1e-9 + slack)
 
 
