@@ -13,6 +13,7 @@ import typer
 
 import jaxbayes as jb
 from jaxbayes.cli import main
+from jaxbayes.playlist.display import Displayed
 from tests.monte_carlo import assert_moments
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +21,7 @@ PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob(
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 HEADING = re.compile(r"^(#+) (.*)$", re.MULTILINE)
 
-SHOWN_ONLY = ("text", "r")  # output, and peers' code
+SHOWN_ONLY = ("text", "diff", "r")  # output, and peers' code
 NEEDS_MORE_THAN_A_FOLDER = ("pip ", "make ", "micromamba ", "srun ", "jaxbayes --coordinator ")
 
 # Attributes that other modules use, and users should not.
@@ -151,6 +152,8 @@ def attributes(kind):
     for parent in (Mapping, ValueError, jb.engagement.Fit, jb.playlist.Discrete):
         if parent is not kind and issubclass(kind, parent):
             names -= {*dir(parent), *getattr(parent, "__dataclass_fields__", ())}
+    if issubclass(kind, Displayed):  # the playlist's reference describes these once for all
+        names -= set(dir(Displayed))
     return {n for n in names if n[0] != "_"} - set(INTERNAL.get(kind.__name__, "").split())
 
 
