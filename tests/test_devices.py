@@ -145,7 +145,10 @@ def test_a_resumed_fit_does_not_depend_on_last_bits(calls, tmp_path, monkeypatch
         read = in_chunks(ROWS, 7000)
         return sample(lambda: passes.append(1) or read(), device=DEVICE, memory=5e-4, **options)
 
-    calls.after = lambda result, _: np.asarray(result) * rng.normal(1, 1e-15, result.shape)
+    def rounded(sums):
+        return sums * rng.normal(1, 1e-15, sums.shape) if sums.dtype == float else sums
+
+    calls.after = lambda result, _: jax.tree.map(rounded, jax.device_get(result))
     with monkeypatch.context() as patch:
         patch.setattr(api, "labelled", lambda _, post: finished.append(post) or stop())
         finished = []

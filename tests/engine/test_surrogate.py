@@ -87,6 +87,13 @@ def test_awkward_regressions_have_their_exact_posterior(name):
     assert_is_on_the_grid(post, density)
 
 
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["a feature in 3 rows", "sorted", "weighted"])
+def test_an_accelerator_picks_rows_as_well(name):
+    test_awkward_regressions_have_their_exact_posterior(name)
+
+
 def one_parameter(row_density, start, **options):
     post = jb.sample_rows(
         lambda p, row: row_density(jnp, p["m"], row["x"]), {"x": X}, {"m": start}, **options
@@ -128,7 +135,7 @@ def test_exact_never_uses_it():
 
 @pytest.mark.parametrize("fault", ["shifted", "no rare rows"])
 def test_a_poor_surrogate_is_caught(fault, monkeypatch):
-    sound, weighted = surrogate._Expansion.on, surrogate._weighted
+    sound, weighted = surrogate._Expansion.on, surrogate.weighted
 
     def shifted(self, count):
         found = sound(self, count)
@@ -142,7 +149,7 @@ def test_a_poor_surrogate_is_caught(fault, monkeypatch):
     if fault == "shifted":
         monkeypatch.setattr(surrogate._Expansion, "on", shifted)
     else:
-        monkeypatch.setattr(surrogate, "_weighted", without_rare_rows)
+        monkeypatch.setattr(surrogate, "weighted", without_rare_rows)
     x, y, _ = CASES["plain" if fault == "shifted" else "a feature in 3 rows"]
     post = fit(x[:20_000], y[:20_000])
     assert post.sampler != "surrogate"

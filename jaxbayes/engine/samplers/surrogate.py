@@ -7,31 +7,21 @@ exact at the mode. What is left is measured against the exact density before any
 
 import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import product
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxbayes.engine import cluster
-from jaxbayes.engine.arrays import Tree
-from jaxbayes.engine.blocks import Blocks, Load
 from jaxbayes.engine.climbing import climb
-from jaxbayes.engine.devices import Placement, Program
 from jaxbayes.engine.geometry import Whitening
 from jaxbayes.engine.modes import Landscape, NotFiniteError, Region, Search
-from jaxbayes.engine.rows import WEIGHT, Chunk
 from jaxbayes.engine.samplers.base import Declined, Draws, Problem, Sampler, first_sound
+from jaxbayes.engine.samplers.picking import Picker, picking_program, weighted
 from jaxbayes.engine.subsample import Subsample
 from jaxbayes.engine.target import WIDE, Quadratic, Target
-from jaxbayes.threads import core_count, each_on_cores
 
 FEWEST_ROWS, _FEWEST_PACKS = 20_000, 32
 _FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**29
-_DIRECTIONS, _REACH = 3, 1.5  # in which each row is tried, and how many sds apart
 _DIFFERENCE = 0.25  # sds, for the Hessian: far enough to average over kinks
 _CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 20, 6, 4.5
 _SHARE_OF_MONTE_CARLO = 0.1
@@ -42,8 +32,8 @@ class Surrogate:
     samplers: Sequence[Sampler]  # which draw from the surrogate
 
     def prepare(self, problem: Problem) -> None:
-        if suits_surrogate(problem.target):
-            _roughness_program(problem.target, problem.target.placement.local[0])
+        if suits_surrogate(target := problem.target):
+            picking_program(target, target.placement.local[0], _sizes(target)[0])
 
     def run(self, problem: Problem) -> Draws | Declined:
         target = problem.target
@@ -53,8 +43,7 @@ class Surrogate:
             guesses = [region.whitening for region in problem.landscape.regions]
         if len(guesses) > 1:
             return _given_up("the posterior has rival modes")
-        most = min(target.packs // 3, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
-        whitening, size = guesses[0], min(most, max(_USUALLY_PICKED, 800 * target.size))
+        whitening, (size, most) = guesses[0], _sizes(target)
         tolerance = _SHARE_OF_MONTE_CARLO / math.sqrt(problem.chains * problem.draws)
         found, misjudged = _given_up("the posterior is far from what a sample of rows says"), 0
         for attempt in range(3):
@@ -160,7 +149,7 @@ class _Expansion:
     @classmethod
     def of(cls, problem: Problem, guess: Whitening, size: int, name: int) -> "_Expansion | None":
         """In two passes. The first picks the rows, which with its gradient place the mode."""
-        target, picker = problem.target, _Picker(problem, guess, size)
+        target, picker = problem.target, Picker(problem.target, guess, size, problem.rng)
         value, slope = target(guess.centre[None], picker.visit)
         if not np.isfinite(value[0]):
             return None
@@ -187,7 +176,7 @@ class _Expansion:
     def on(self, count: int) -> Target:
         """The surrogate on `count` rows. Until the Hessian is known, its correction is linear."""
         if (sample := self.samples.get(count)) is None:
-            rows = _weighted(self.picked, count)
+            rows = weighted(self.picked, count)
             sample = self.samples[count] = self.target.on_sample(rows, (self.name, count))
         values, gradients = sample(_probes(self.probed)[: len(self.values)])
         gaps, size = self.gradients - gradients, self.probed.size
@@ -225,95 +214,6 @@ class _Expansion:
         return None if found.faults or len(found.regions) > 1 else found.regions[0].whitening
 
 
-class _Picker:
-    """Priority sampling (Duffield, Lund and Thorup, 2007) of rows, as a pass goes by."""
-
-    def __init__(self, problem: Problem, whitening: Whitening, size: int) -> None:
-        self._target, self._size, self._parts = problem.target, size + 1, list[Subsample]()
-        self._seed, self._largest_key = int(problem.rng.integers(2**63)), math.inf
-        z = _REACH * problem.rng.standard_normal((_DIRECTIONS, whitening.size))
-        self._positions = whitening.position(np.vstack([0 * z[:1], -z, z, 2 * z]))
-
-    def visit(self, index: int, load: Load) -> None:
-        placement, supply = self._target.placement, self._target.supply
-        assert supply is not None
-        for place, (own, share) in enumerate(zip(placement.local, load.shares, strict=True)):
-            if not (count := int(share.span[1])):
-                continue
-            blocks = load.blocks
-            if placement.split:
-                blocks = jax.tree.map(lambda a, k=place: a.addressable_shards[k].data, blocks)
-            weights = share.weights[:count].ravel()
-            seed = [self._seed, index, placement.devices.index(own.devices[0])]
-            rows, keys, importance = self._target.checkpoint.recall(
-                (seed, supply.cuts, self._positions),
-                partial(self._pick, own, blocks, count, weights, seed),
-            )
-            block, lane = np.divmod(rows, share.weights.shape[1])
-            columns: Chunk = {name: c[block, ..., lane] for name, c in share.columns.items()}
-            columns |= {WEIGHT: weights[rows], _Picker: importance}
-            self._parts.append(Subsample(self._size, keys, columns))
-            if sum(map(len, self._parts)) > 2 * self._size:
-                self._parts = [Subsample.merged(self._parts)]
-                self._largest_key = self._parts[0].keys.max()
-
-    def sample(self) -> Subsample:
-        split = self._target.placement.split
-        shares = cluster.gathered(lambda: self._parts) if split else [self._parts]
-        return Subsample.merged([part for share in shares for part in share])
-
-    def _pick(
-        self, own: Placement, blocks: Blocks, count: int, weights: np.ndarray, seed: list[int]
-    ) -> list[np.ndarray]:
-        """The numbers of the rows that may stay in the sample, their keys and their importance."""
-        roughness = np.nan_to_num(self._roughness(own, blocks, count), nan=1e100, posinf=1e100)
-        # A floor bounds the weight of a row that only seemed smooth.
-        typical = np.mean(np.sqrt(np.minimum(roughness[::7], 1.0))) ** 2
-        importance = weights * (roughness + typical + 1e-14)
-        keys = np.random.default_rng(seed).random(len(weights)) / importance
-        if len(keys) > self._size and self._largest_key == math.inf:
-            self._largest_key = np.partition(keys, self._size)[self._size]
-        (rows,) = np.nonzero(keys < self._largest_key)
-        return [rows, keys[rows], importance[rows]]
-
-    def _roughness(self, own: Placement, blocks: Blocks, count: int) -> np.ndarray:
-        program, data = _roughness_program(self._target, own).result(), own.put(self._target.data)
-
-        def of_part(part: Blocks) -> np.ndarray:
-            with jax.enable_x64(True):  # the setting is per thread
-                found = program(self._positions, data, part)
-            return np.asarray(found)[slice(*np.asarray(part.span))]
-
-        parts = blocks.parts(core_count() if self._target.placement.threads is None else 1)
-        return np.concatenate([*each_on_cores(of_part, parts)])[:count].ravel()
-
-
-def _roughness_program(target: Target, own: Placement) -> Future[Program]:
-    density, devices = target.density, len(target.placement.devices)
-
-    def roughness(positions: jax.Array, data: Tree, blocks: Blocks) -> jax.Array:
-        """Each row's third differences, which are 0 for a quadratic."""
-        terms = density.row_terms(positions, data)
-
-        def fill(index: jax.Array, table: jax.Array) -> jax.Array:
-            found = terms(blocks.at(index)[0])
-            before, after, beyond = jnp.split(found[1:], 3)
-            return table.at[index].set(
-                jnp.abs(beyond - before + 3 * (found[0] - after)).mean(axis=0)
-            )
-
-        return jax.lax.fori_loop(
-            blocks.span[0], blocks.span[1], fill, jnp.zeros(blocks.weights.shape)
-        )
-
-    share = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct((len(a) // devices, *a.shape[1:]), a.dtype),
-        target.arguments.blocks,
-    )
-    inputs = np.zeros((1 + 3 * _DIRECTIONS, target.size)), target.data, share
-    return replace(target, placement=own).program(_Picker, roughness, *inputs)
-
-
 def suits_surrogate(target: Target) -> bool:
     return target.rows >= FEWEST_ROWS and target.packs >= 16 * _FEWEST_PACKS and target.dense
 
@@ -327,11 +227,11 @@ def _symmetric_differences(slopes: np.ndarray) -> np.ndarray:
     return (hessian + hessian.T) / 2
 
 
-def _weighted(picked: Subsample, count: int) -> Chunk:
-    """The first `count` by priority, each weighted by one over its chance of being among them."""
-    threshold = np.partition(picked.keys, count)[count] if count < len(picked) else math.inf
-    rows = {name: column[picked.keys < threshold] for name, column in picked.columns.items()}
-    return rows | {WEIGHT: rows[WEIGHT] / np.minimum(1, threshold * rows.pop(_Picker))}
+def _sizes(target: Target) -> tuple[int, int]:
+    """The rows to pick at first, and at the most."""
+    assert target.supply is not None
+    most = min(target.packs // 3, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
+    return min(most, max(_USUALLY_PICKED, 800 * target.size)), most
 
 
 def _given_up(reason: str) -> Declined:
