@@ -1,12 +1,14 @@
 """`sample` and `sample_rows`: from a model to its posterior."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, wraps
+from types import FunctionType
 from typing import ParamSpec
 
 import jax
@@ -47,6 +49,32 @@ MOST_KEPT_VALUES = 10**9
 _LARGE_WORK = 5_000_000  # side by side; less is over before a GPU or a network has answered
 
 
+@dataclass(frozen=True)
+class _Options:
+    sampler: str
+    memory: float  # bytes
+    chains: int
+    draws: int
+    seed: int
+    device: str
+    progress: bool
+
+    @classmethod
+    def checked(
+        cls,
+        sampler: str,
+        gib: float | None,
+        chains: int,
+        draws: int,
+        seed: int,
+        device: str,
+        progress: bool,
+    ) -> "_Options":
+        """The chains and draws wait for the model, whose size limits them."""
+        sampler, device = one_of("sampler", sampler, SAMPLERS), device_name(device)
+        return cls(sampler, memory_limit(gib), chains, draws, seed_number(seed), device, progress)
+
+
 def _entry_point(function: Callable[Given, Posterior]) -> Callable[Given, Posterior]:
     """Warns of a poor result. And a NumPyro model would fail in many ways, none of them clear."""
 
@@ -55,12 +83,11 @@ def _entry_point(function: Callable[Given, Posterior]) -> Callable[Given, Poster
         try:
             posterior = function(*args, **kwargs)
         except Exception as error:
-            code = getattr(args[0], "__code__", None) if args else None
-            if "numpyro" not in sys.modules or not code or "sample" not in code.co_names:
+            if not (args and inspect.isfunction(model := args[0]) and _has_sample_sites(model)):
                 raise
             raise InputError(
-                f"{code.co_name} is a NumPyro model, not a log density. "
-                f"Write jb.sample(jb.from_numpyro({code.co_name}, ...)) with its arguments."
+                f"{model.__name__} is a NumPyro model, not a log density. "
+                f"Write jb.sample(jb.from_numpyro({model.__name__}, ...)) with its arguments."
             ) from error
         if not posterior.diagnostics.ok:
             warnings.warn(posterior.diagnostics.verdict, ConvergenceWarning, stacklevel=2)
@@ -118,7 +145,8 @@ def sample(
         )
     else:
         model = Model(log_prior=logdensity, **parts)
-    return _fit(model, sampler, memory, chains, draws, seed, device, checkpoint, progress)
+    options = _Options.checked(sampler, memory, chains, draws, seed, device, progress)
+    return _fit(model, options, checkpoint)
 
 
 @_entry_point
@@ -166,7 +194,8 @@ def sample_rows(
         derived=derived,
         labels=labels,
     )
-    return _fit(model, sampler, memory, chains, draws, seed, device, checkpoint, progress)
+    options = _Options.checked(sampler, memory, chains, draws, seed, device, progress)
+    return _fit(model, options, checkpoint)
 
 
 def run_size(model: Model, chains: int, draws: int) -> tuple[int, int]:
@@ -221,51 +250,26 @@ def labelled(model: Model, posterior: Posterior) -> Posterior:
     return replace(posterior, dims=dims, coords=coords, notes=notes, model=model)
 
 
-def _fit(
-    model: Model,
-    sampler: str,
-    memory: float | None,
-    chains: int,
-    draws: int,
-    seed: int,
-    device: str,
-    checkpoint: PathLike | None,
-    progress: bool,
-) -> Posterior:
-    sampler, device, limit = (
-        one_of("sampler", sampler, SAMPLERS),
-        device_name(device),
-        memory_limit(memory),
-    )
-    run = partial(
-        _run, sampler == "nuts", limit, chains, draws, seed_number(seed), device, progress
-    )
+def _fit(model: Model, options: _Options, checkpoint: PathLike | None) -> Posterior:
+    start_jax()
     if not model.effects:
-        return run(checkpoint, model, SAMPLERS[sampler], model)
+        return _run(options, checkpoint, model, SAMPLERS[options.sampler], model)
     from jaxbayes.engine.hierarchy.fitting import sample_effects  # pandas is slow to import
 
-    start_jax()
-    return sample_effects(model, sampler, checkpoint, run)
+    return sample_effects(model, options.sampler, checkpoint, partial(_run, options))
 
 
 def _run(
-    hold: bool,
-    limit: float,
-    chains: int,
-    draws: int,
-    seed: int,
-    device: str,
-    progress: bool,
+    options: _Options,
     checkpoint: PathLike | None,
     model: Model,
     samplers: Sequence[Sampler],
     reported: Model,
 ) -> Posterior:
     """`reported` makes sense of the positions that the samplers give."""
-    chains, draws = run_size(model, chains, draws)
-    start_jax()
+    chains, draws = run_size(model, options.chains, options.draws)
     with jax.enable_x64(True):
-        rows = None if model.rows is None else Rows(model.rows, model.weights, limit)
+        rows = None if model.rows is None else Rows(model.rows, model.weights, options.memory)
         density = Density.of(model, rows)
     digests = [part and part.digest for part in density.parts]
 
@@ -273,20 +277,21 @@ def _run(
         return [model.layout, digests, *jax.tree.leaves(model.data), rows and rows.checksums]
 
     def supply_on(placement: Placement) -> Supply | None:
-        return Supply(rows, density, placement, limit, hold=hold) if rows else None
+        hold = options.sampler == "nuts"
+        return Supply(rows, density, placement, options.memory, hold=hold) if rows else None
 
     def run(placement: Placement, supply: Supply | None) -> Posterior:
         target = Target(density, model.data, placement, supply, kept)
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(options.seed)
         problem = Problem(target, model.starts, reported.report, chains, draws, rng, bar)
         return solve(reported, problem, samplers)
 
     with (
         in_float64(density),
         open_checkpoint(checkpoint, owner) as kept,
-        Progress(progress and cluster.rank() == 0) as bar,
+        Progress(options.progress and cluster.rank() == 0) as bar,
     ):
-        placement = _placement(density, rows, device)
+        placement = _placement(density, rows, options.device)
         cluster.gathered(lambda: density.refuse_stray_indices(model.starts[0], model.data, rows))
         posterior = with_blocks_that_fit(placement, supply_on, run)
         kept.finished = not posterior.interrupted
@@ -327,6 +332,15 @@ def _bad_start(model: Model, target: Target) -> str:
         f"The log density {what} at init. Start where the density is positive and smooth, and "
         "declare limits with bounds= (such as {'sigma': (0, None)})."
     )
+
+
+def _has_sample_sites(function: FunctionType) -> bool:
+    if (numpyro := sys.modules.get("numpyro")) is None:
+        return False
+    names = inspect.getclosurevars(function)
+    used = {id(value) for value in {**names.globals, **names.nonlocals}.values()}
+    imports_it = id(numpyro) in used or "numpyro" in function.__code__.co_names
+    return id(numpyro.sample) in used or (imports_it and "sample" in function.__code__.co_names)
 
 
 def _on_a_new_thread(function: Callable[[], bool]) -> bool:

@@ -188,6 +188,14 @@ def test_a_model_function_is_pointed_to_the_front_end(args, kwargs):
         jb.sample(line, *args, **kwargs)
 
 
+def test_a_plain_density_keeps_its_own_error():
+    def density(params):
+        return dist.Normal().log_prob(params["x"].sample)
+
+    with pytest.raises(AttributeError, match="sample"):
+        jb.sample(density, {"x": 0.0})
+
+
 def test_neals_funnel_has_the_right_tails():
     post = jb.sample(jb.from_numpyro(problems.funnel))
     assert_moments(post["v"], 0, 3)
