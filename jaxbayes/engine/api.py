@@ -1,6 +1,6 @@
 """`sample` and `sample_rows`: from a model to its posterior."""
 
-import inspect
+import dis
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, wraps
+from itertools import pairwise
 from types import FunctionType
 from typing import ParamSpec
 
@@ -83,7 +84,9 @@ def _entry_point(function: Callable[Given, Posterior]) -> Callable[Given, Poster
         try:
             posterior = function(*args, **kwargs)
         except Exception as error:
-            if not (args and inspect.isfunction(model := args[0]) and _has_sample_sites(model)):
+            if not (
+                args and isinstance(model := args[0], FunctionType) and _has_sample_sites(model)
+            ):
                 raise
             raise InputError(
                 f"{model.__name__} is a NumPyro model, not a log density. "
@@ -337,10 +340,10 @@ def _bad_start(model: Model, target: Target) -> str:
 def _has_sample_sites(function: FunctionType) -> bool:
     if (numpyro := sys.modules.get("numpyro")) is None:
         return False
-    names = inspect.getclosurevars(function)
-    used = {id(value) for value in {**names.globals, **names.nonlocals}.values()}
-    imports_it = id(numpyro) in used or "numpyro" in function.__code__.co_names
-    return id(numpyro.sample) in used or (imports_it and "sample" in function.__code__.co_names)
+    steps = list(dis.get_instructions(function))
+    loaded = (function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL")
+    dotted = ("numpyro", "sample") in pairwise(step.argval for step in steps)
+    return dotted or any(value is numpyro.sample for value in loaded)
 
 
 def _on_a_new_thread(function: Callable[[], bool]) -> bool:
