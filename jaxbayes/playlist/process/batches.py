@@ -92,7 +92,7 @@ def _variant(scenario: Scenario, recorded_days: int) -> SimulatorVariant:
 def _batch(
     scenarios: list[Scenario], runs: int, variant: SimulatorVariant, data: SharedArrays, device: str
 ) -> int:
-    width = len(data["sizes"]) // (64 if variant.kind == "songs" else 1)
+    width = len(data["sizes"]) // (16 if variant.kind == "songs" else 1)  # four sets, as bits
     if variant.rule == "posterior":
         width = max(width, len(data["rule"]["start"]) // 4)
     fitting = min(

@@ -171,11 +171,11 @@ def _fewest_recent(stream: jax.Array, sizes: jax.Array, orders: int, plays: jax.
 # are gone or have played today are passed over.
 
 
-Round = tuple[
-    jax.Array, jax.Array, jax.Array
-]  # its number, the free songs, and how many are wanted
+Round = tuple[jax.Array, jax.Array, jax.Array]  # its number, the free songs, how many are wanted
+Striking = tuple[jax.Array, list[jax.Array]]  # the free songs, and the next ones proposed
 _MOST_ROUNDS = 30
 _COIN_BITS = 24
+_NO_SONG = Word(2**32)
 
 
 class AliasTable(NamedTuple):
@@ -251,20 +251,34 @@ def _pick(stream: jax.Array, pool: jax.Array, count: jax.Array, table: AliasTabl
     """`count` songs of the pool, each picked by weight from those not picked yet."""
     first_song, to_leave = 64 * np.arange(len(pool), dtype=Word)[:, None], _size(pool) - count
 
-    def propose(free: jax.Array, bits: jax.Array, _: jax.Array) -> jax.Array:
-        song, coin = picks.position(bits, table.songs)
-        entry = (
-            jnp.asarray(table.entries)
-            .at[song.astype(np.int32)]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
-        song = jnp.where(coin < entry >> Word(32), song, entry & Word(2**32 - 1))
-        return free & ~(Word(1) << song - first_song)  # a shift past the word gives 0
+    def proposals(stream: jax.Array, step: jax.Array, wanted: jax.Array) -> list[jax.Array]:
+        songs = []
+        for bits, pick in picks.bits_of_step(stream, step):
+            song, coin = picks.position(bits, table.songs)
+            entry = (
+                jnp.asarray(table.entries)
+                .at[song.astype(np.int32)]
+                .get(mode="promise_in_bounds", wrap_negative_indices=False)
+            )
+            song = jnp.where(coin < entry >> Word(32), song, entry & Word(2**32 - 1))
+            songs.append(jnp.where(pick < wanted, song, _NO_SONG))
+        return songs
+
+    def propose(stream: jax.Array, free: jax.Array, wanted: jax.Array) -> jax.Array:
+        # Songs are drawn a step ahead, or XLA would draw each again for every word.
+        def strike(step: jax.Array, state: Striking) -> Striking:
+            free, songs = state
+            for song in songs:
+                free &= ~(Word(1) << song - first_song)  # a shift past the word gives 0
+            return free, proposals(stream, step + 1, wanted)
+
+        first = proposals(stream, np.int32(0), wanted := wanted.astype(np.int64))
+        return jax.lax.fori_loop(np.int32(0), picks.steps_for(wanted), strike, (free, first))[0]
 
     # A round proposes only as many songs as are still wanted, so it cannot pick too many.
     def one_round(state: Round) -> Round:
         number, free, wanted = state
-        free = picks.for_each_pick(picks.substream(stream, number), wanted, propose, free)
+        free = propose(picks.substream(stream, number), free, wanted)
         return number + 1, free, _size(free) - to_leave
 
     _, free, wanted = jax.lax.while_loop(

@@ -5,7 +5,7 @@ each count that reaches past that position goes down by one. Three nested counts
 word, so that a pick is a few instructions for many runs, with no table and no branch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
@@ -77,19 +77,26 @@ def for_each_pick(
     """Apply `step(state, 32 random bits, number of the pick)` `count` times in each run."""
 
     def several(index: jax.Array, state: Carry) -> Carry:
-        for pair in range(_PICKS_PER_STEP // 2):
-            bits = substream(stream, index * (_PICKS_PER_STEP // 2) + pair)
-            for half, its_bits in enumerate((bits >> Word(32), bits & Word(2**32 - 1))):
-                pick = index * _PICKS_PER_STEP + 2 * pair + half
-                after = step(state, its_bits, pick)
-                state = jax.tree.map(
-                    lambda a, b, go=pick < count: jnp.where(go, a, b), after, state
-                )
+        for bits, pick in bits_of_step(stream, index):
+            after = step(state, bits, pick)
+            state = jax.tree.map(lambda a, b, go=pick < count: jnp.where(go, a, b), after, state)
         return state
 
     count = count.astype(np.int64)  # as wide as the words, so that the loop converts nothing
-    steps = (count.max().astype(np.int32) + _PICKS_PER_STEP - 1) // _PICKS_PER_STEP
-    return jax.lax.fori_loop(np.int32(0), steps, several, state)
+    return jax.lax.fori_loop(np.int32(0), steps_for(count), several, state)
+
+
+def steps_for(count: jax.Array) -> jax.Array:
+    return (count.max().astype(np.int32) + _PICKS_PER_STEP - 1) // _PICKS_PER_STEP
+
+
+def bits_of_step(stream: jax.Array, index: ArrayLike) -> Iterator[tuple[jax.Array, jax.Array]]:
+    """32 random bits and a number for each of the picks that one turn of a loop makes."""
+    index = jnp.asarray(index)
+    for pair in range(_PICKS_PER_STEP // 2):
+        bits = substream(stream, index * (_PICKS_PER_STEP // 2) + pair)
+        for half, its_bits in enumerate((bits >> Word(32), bits & Word(2**32 - 1))):
+            yield its_bits, index * _PICKS_PER_STEP + 2 * pair + half
 
 
 def draw(stream: jax.Array, word: jax.Array, pool: jax.Array, count: jax.Array) -> jax.Array:
