@@ -76,6 +76,8 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
             return self.draws[name]
         if self.model and self.positions is not None and name in self.model.on_demand():
             return self.model.on_demand()[name](self.positions)
+        if name in self.estimates:
+            self._run(f"Drawing {name!r}")
         prefix = f"{name}{SEPARATOR}"
         inner = (n.removeprefix(prefix).split(SEPARATOR)[0] for n in self if n.startswith(prefix))
         if nested := {key: self[prefix + key] for key in inner}:
@@ -137,9 +139,14 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
         Example:
             >>> post.effects("u").nlargest(10, "low")
         """
-        if not (known := {*self.estimates, *(self.model.estimates() if self.model else ())}):
-            raise InputError("The posterior holds no effects. Declare them with jb.Effect.")
-        name, level = one_of("name", name, sorted(known)), interval_level(level)
+        known = {*self.estimates, *(self.model.estimates() if self.model else ())}
+        arrays = {each for each, draws in self.draws.items() if draws.ndim > 2}
+        if not known | arrays:
+            raise InputError("The posterior has no value for each group. Use summary() instead.")
+        name, level = one_of("name", name, sorted(known | arrays)), interval_level(level)
+        if name not in known:  # as when the groups were few enough to be sampled with the rest
+            draws = np.concatenate(self[name])
+            return Estimates.of_draws(draws, self._axes(name, draws.shape[1:]), level).frame()
         if level == LEVEL and name in self.estimates:
             return self.estimates[name].frame()
         model, positions = self._run("An interval at another level")
@@ -152,10 +159,12 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
         """Densities and traces of `names`, or of all. Of many, the 8 with the highest R-hat."""
         from jaxbayes.engine.plots import plot_traces
 
-        chosen = {one_of("name", name, self): self[name] for name in names or self}
+        known = [*self, *(self.model.on_demand() if self.model else ())]
+        chosen = {one_of("name", name, known): self[name] for name in names or self}
+        measures = self.measures if chosen.keys() <= self.draws.keys() else measure(chosen)
         labels = replace(self, draws=chosen)._scalar_names()
         values = np.dstack([draws.reshape(*draws.shape[:2], -1) for draws in chosen.values()])
-        rhat = np.concatenate([self.measures[name][:, -1] for name in chosen])
+        rhat = np.concatenate([measures[name][:, -1] for name in chosen])
         shown = sorted(np.argsort(-rhat)[:_MOST_PLOTTED])  # constants, with NaN, come last
         return plot_traces({labels[i]: values[..., i].astype(float) for i in shown})
 

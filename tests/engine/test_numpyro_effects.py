@@ -159,6 +159,9 @@ def test_a_non_centred_model_matches_brute_force(tmp_path):
     assert stats.kstest((u[..., 151] / post["tau"]).ravel(), "norm").pvalue > LEAST_P
     post.save(tmp_path / "run")
     pd.testing.assert_frame_equal(jb.load(tmp_path / "run").effects("u"), post.effects("u"))
+    with pytest.raises(jb.InputError, match="model=model"):
+        jb.load(tmp_path / "run")["u"]
+    assert post.plot("u").axes[0].get_title("left").startswith("u[")
     again = jb.load(tmp_path / "run", model=model)
     np.testing.assert_allclose(again.loo(draws=250).pointwise, grid.left_out(), atol=0.015)
 
@@ -194,3 +197,11 @@ def test_a_positive_effect_matches_its_conjugate_posterior():
     law = stats.gamma(3 + np.bincount(GROUP, Y), scale=1 / (2 + np.bincount(GROUP)))
     exact = np.transpose([law.mean(), law.std(), *law.interval(0.95)])
     assert (np.abs(found - exact) / exact[:, 1:2]).to_numpy().max() < 0.06
+
+
+def test_few_groups_have_estimates_too():
+    post = jb.sample(jb.from_numpyro(centred, GROUP % 6, 6, Y), draws=200)
+    found = post.effects("u")
+    np.testing.assert_allclose(found["mean"], post["u"].mean(axis=(0, 1)))
+    assert list(found.index) == [*range(6)]
+    assert (found["low"] < found["high"]).all()

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxbayes.engine.estimates import summarised
 from jaxbayes.engine.frontends.numpyro_call import Inspection
 from jaxbayes.engine.frontends.numpyro_effects import Found
 from jaxbayes.engine.hierarchy.conditionals import Conditionals
-from jaxbayes.engine.hierarchy.fitted import Fitted, as_frame, summarised
+from jaxbayes.engine.hierarchy.fitted import Fitted, as_frame
 from jaxbayes.engine.mapping import Terms, map_run
 from jaxbayes.engine.model import Estimate, Model
 from jaxbayes.engine.tracing import Jaxpr, trace

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbayes.engine.arrays import Table, Tree, whole_numbers, with_fixed
-from jaxbayes.engine.estimates import COLUMNS
+from jaxbayes.engine.estimates import COLUMNS, summarised
 from jaxbayes.engine.hierarchy.conditionals import Conditionals, Tabulated, fine_enough, tabulate
 from jaxbayes.engine.hierarchy.factors import Factor, Hierarchy, for_each_group, read_groups
 from jaxbayes.engine.hierarchy.forms import WIDEST_INTEGRATED, Form
@@ -231,12 +231,6 @@ class Fitted(Model):
         init = model.layout.unpack(model.starts[0])[0] | {n: v[0] for n, v in vectors.items()}
         parts: dict[str, Any] = {"log_likelihood": log_likelihood, "simulate": simulate}
         return Model(init, **parts, rows=rows, data=model.data, bounds=model.bounds), rows
-
-
-def summarised(values: np.ndarray, level: float) -> np.ndarray:
-    """The mean, the sd and the ends of an interval, over the first axis."""
-    ends = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="hazen")
-    return np.array([values.mean(axis=0), values.std(axis=0), *ends])
 
 
 def as_frame(table: np.ndarray, labels: pd.Index) -> pd.DataFrame:
