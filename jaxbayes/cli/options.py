@@ -24,8 +24,10 @@ Device = Annotated[str, typer.Option(metavar="KIND", help="auto, cpu or gpu.")]
 Level = Annotated[float, typer.Option(help="The probability that intervals hold.")]
 
 
-def option(help: str, metavar: str = "COLUMN") -> OptionInfo:
-    return typer.Option(help=help, metavar=metavar)
+def option(
+    help: str, metavar: str = "COLUMN", parser: Callable[[str], object] | None = None
+) -> OptionInfo:
+    return typer.Option(help=help, metavar=metavar, parser=parser)
 
 
 def with_groups(command: Callable[..., object]) -> Callable[..., object]:

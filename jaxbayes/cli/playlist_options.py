@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from jaxbayes.checks import fraction
 from jaxbayes.cli.options import Device, Level, Seed, numbers, option, split_list
@@ -28,6 +28,13 @@ Values = Annotated[str, _GRID]
 OptionalValues = Annotated[str | None, _GRID]
 
 
+def _share(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise BadParameter(f"{text!r} is not a number. Give one like 0.05 or 5%.") from None
+
+
 @dataclass
 class Beliefs:
     """What the listener says of the playlist and of themselves."""
@@ -41,8 +48,8 @@ class Beliefs:
 
     def removal_chance(self) -> float:
         try:
-            chance = float(self.removal)
-        except ValueError:
+            chance = _share(self.removal)
+        except BadParameter:
             raise InputError(f"--removal is {self.removal!r}. Give one number, like 0.7.") from None
         return fraction("removal", chance, ends=True)
 
@@ -108,10 +115,11 @@ class GoalOptions:
         None
     )
     share: Annotated[
-        float | None, option("The goal: a share of bad songs below this.", "SHARE")
+        float | None, option("The goal: a share of bad songs below this.", "SHARE", parser=_share)
     ] = None
     confidence: Annotated[
-        float | None, option("How sure to be of the goal; 0.95 by default.", "CHANCE")
+        float | None,
+        option("How sure to be of the goal; 0.95 by default.", "CHANCE", parser=_share),
     ] = None
 
 

@@ -122,7 +122,9 @@ def days_from_totals(
 
 
 def _from_table(table: "Table", songs: int) -> Log:
-    if table.has("song") == table.has("plays") or not table.has("removed"):
+    counts = "plays" if table.has("plays") or table.has("song") else "played"
+    gone = "removed" if table.has("removed") else "bad"
+    if table.has("song") == table.has(counts) or not table.has(gone):
         raise InputError(
             f"{table.source} has the columns {', '.join(table.names)}. "
             "A log has day, plays and removed, or else day, song and removed."
@@ -134,12 +136,12 @@ def _from_table(table: "Table", songs: int) -> Log:
     else:
         # Each row of counts is a day. A list of songs without days is all one.
         order = np.arange(len(table))
-        names, day = [str(row + 1) for row in order], order * table.has("plays")
-    removed = table.numbers("removed")[order]
+        names, day = [str(row + 1) for row in order], order * table.has(counts)
+    removed = table.numbers(gone)[order]
     if table.has("song"):
         return _by_song(table, order, names, day[order], np.nan_to_num(removed), songs)
     days = [names[index] for index in day[order]]
-    plays = _counts(table.numbers("plays")[order].tolist(), days, 0)
+    plays = _counts(table.numbers(counts)[order].tolist(), days, 0)
     return _by_day(days, plays, _counts(removed.tolist(), days, 1), songs)
 
 

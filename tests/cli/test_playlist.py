@@ -141,3 +141,8 @@ def test_totals_of_days_longer_than_the_playlist_has_become(command):
     assert "among 70, after 30 removed: 0.0" in command(line).out
     line = "playlist remaining --songs 3 --played 10 --bad 3 --plays-per-day 9 --removal 0.5"
     assert "among 0, after 3 removed" in command(line).out
+
+
+def test_shares_may_be_percentages(command):
+    line = "playlist stop --songs 200 --played 21 --bad 2 --share {} --confidence {} --removal {}"
+    assert command(line.format("5%", "90%", "50%")) == command(line.format(0.05, 0.9, 0.5))

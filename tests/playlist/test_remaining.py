@@ -186,6 +186,8 @@ def test_every_form_of_log_gives_one_answer(tmp_path):
     forms = counts, counts[["Plays", "Removed"]].to_numpy(), tmp_path / "counts.csv"
     expected = bad_left(50, twins.by_day(plays), removal=0.6).mean()
     assert [bad_left(50, form, removal=0.6).mean() for form in forms] == [expected] * 3
+    other_words = counts.rename(columns={"Plays": "Played", "Removed": "Bad"})
+    assert bad_left(50, other_words, removal=0.6).mean() == expected
 
     named = pd.DataFrame(plays, columns=["day", "song", "removed"])
     named["song"] = [

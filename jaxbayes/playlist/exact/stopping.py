@@ -57,7 +57,8 @@ class Decision(Displayed):
         if self.days_left:
             lines.append(
                 f"At {self.plays_per_day:,} songs a day, it will be {wanted} sure in another "
-                f"{_days(self.days_left)}.\nDays until it is in fact so: {self.days_to_goal}."
+                f"{_days(self.days_left)}.\n"
+                f"Days until the goal is truly reached: {self.days_to_goal}."
             )
         return "\n".join([*lines, *filter(None, [self.advice]), self.bad_left.assumptions])
 
