@@ -3,6 +3,7 @@
 from jaxbayes.engine.samplers.base import Sampler
 from jaxbayes.engine.samplers.corrected import Corrected
 from jaxbayes.engine.samplers.hmc import Hmc
+from jaxbayes.engine.samplers.low_rank import LowRank
 from jaxbayes.engine.samplers.noncentred import NonCentred
 from jaxbayes.engine.samplers.nuts import Nuts, NutsIfEasy
 from jaxbayes.engine.samplers.surrogate import Surrogate
@@ -15,7 +16,7 @@ def _with_funnels(direct: list[Sampler]) -> list[Sampler]:
 
 
 SAMPLERS: dict[str, list[Sampler]] = {
-    "auto": [Surrogate(_DIRECT), *_with_funnels(_DIRECT)],
-    "exact": _with_funnels(_DIRECT),
+    "auto": [Surrogate(_DIRECT), LowRank(), *_with_funnels(_DIRECT)],
+    "exact": [LowRank(), *_with_funnels(_DIRECT)],
     "nuts": _with_funnels([Nuts()]),
 }
