@@ -26,6 +26,7 @@ AxisLabels = Mapping[str, Sequence[Label]]
 
 _POOLED = ("pooled_shift", "pooled_log_spread")
 _VARIATION = (1.0, 0.5)  # the scale of the half-normal prior on the sd of each, between groups
+_FIRST_VARIATION = (0.2, 0.1)
 _ERROR_OF_ONE = (1.2, 0.9)  # roughly, the standard error of each in a group of one user
 _PRIOR_SDS = {"component_logit": 1.5, "component_offset": 2.5, "component_log_width": 0.5}
 _SPAN = 4.5  # sds of engagement, which the knots cut into equal steps
@@ -79,6 +80,11 @@ def log_sigmoid(x: Array) -> Array:
     return -x.__array_namespace__().logaddexp(0.0, -x)
 
 
+def _positive(free: Array, knee: Array | float) -> Array:
+    """As `free` above the knee, and exponential below it. Its slope is a sigmoid."""
+    return -knee * log_sigmoid(-free / knee)
+
+
 def parts_of(design: Design) -> list[Part]:
     variant = design.variant
     wanted = {
@@ -118,17 +124,20 @@ class PooledGroups(Part):
 
     def starts(self) -> list[Arrays]:
         zeros = np.zeros(len(self.design.groups))
-        return [dict.fromkeys(_POOLED, zeros) | {"log_variation": np.log([0.2, 0.1])}]
+        return [dict.fromkeys(_POOLED, zeros) | {"variation": np.zeros(2)}]
 
     def data(self, counts: np.ndarray) -> Arrays:
-        return {"users": np.maximum(counts, 1.0), "shares": counts / counts.sum()}
+        users = np.maximum(counts, 1.0)
+        errors = np.array(_ERROR_OF_ONE) * (users**2).mean() ** -0.25
+        return {"users": users, "shares": counts / counts.sum(), "group_errors": errors}
 
     def log_prior(self, params: Arrays, data: Arrays) -> Array | float:
-        xp, total = params["log_variation"].__array_namespace__(), 0.0
-        for index, log_sd in enumerate(params["log_variation"]):
+        xp, total = params["variation"].__array_namespace__(), 0.0
+        for index, prior_sd in enumerate(_VARIATION):
             values, scale = self._unscaled(params, data, index)
-            total += normal(values, values.mean(), xp.exp(log_sd)) - (len(values) - 1) * log_sd
-            total += normal(xp.exp(log_sd), 0, _VARIATION[index]) + log_sd + xp.log(scale).sum()
+            sd, log_jacobian = self._between(params, data, index)
+            total += normal(values, values.mean(), sd) - (len(values) - 1) * xp.log(sd)
+            total += normal(sd, 0, prior_sd) + log_jacobian + xp.log(scale).sum()
             # No row depends on the average, which gets a prior of its natural size.
             size = xp.sqrt(((data["shares"] * scale) ** 2).sum())
             total += normal(data["shares"] @ values, 0, size) - xp.log(size)
@@ -142,8 +151,20 @@ class PooledGroups(Part):
     def _unscaled(self, params: Arrays, data: Arrays, index: int) -> tuple[Array, Array]:
         z = params[_POOLED[index]]
         own = along_first_axis(data["users"], z) / _ERROR_OF_ONE[index] ** 2
-        scale = (own + z.__array_namespace__().exp(-2 * params["log_variation"][index])) ** -0.5
+        scale = (own + self._between(params, data, index)[0] ** -2) ** -0.5
         return scale * z, scale
+
+    def _between(self, params: Arrays, data: Arrays, index: int) -> tuple[Array, Array]:
+        """The sd between groups, and the log Jacobian.
+
+        It moves by its log above a group's standard error. Below, where the log would have a long
+        tail, it moves as it is, down to what all the groups together cannot tell from 0.
+        """
+        xp, error = params["variation"].__array_namespace__(), data["group_errors"][index]
+        free = params["variation"][index] + xp.asinh(_FIRST_VARIATION[index] / error)
+        knee = len(data["users"]) ** -0.25 / 3
+        angle = _positive(free, knee)
+        return error * xp.sinh(angle), log_sigmoid(free / knee) + xp.log(xp.cosh(angle))
 
 
 def largest_first(params: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -407,4 +428,4 @@ class CountColumns(Part):
         return line._replace(dispersion=draws["dispersion"])
 
     def _root(self, params: Arrays) -> Array:
-        return -_KNEE * log_sigmoid(-params["overdispersion"] / _KNEE)
+        return _positive(params["overdispersion"], _KNEE)
