@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.hierarchy.factors import Factor, Hierarchy, if_any
-from jaxbayes.engine.hierarchy.packing import Packing
+from jaxbayes.engine.hierarchy.packing import STRIP, Packing
 from jaxbayes.engine.hierarchy.quadrature import (
     Integrand,
     Peak,
@@ -93,11 +93,11 @@ class Form:
         if not self.packing:
             return data
         if len(self.packing.left_out):  # they need no quadrature, so even a surrogate has them all
-            factor = self.hierarchy.largest
-            rows = np.flatnonzero(self.places[factor.codes] >= 0)
-            loose = self._rows(rows) | {"row weight": self.hierarchy.weights[rows]}
-            loose[f"row group {factor.name}"] = self.places[factor.codes[rows]]
-            data["loose"] = {name: np.ascontiguousarray(_last(v)) for name, v in loose.items()}
+            strips = self.packing.strips
+            loose = self._rows(strips.rows, but=self.hierarchy.largest.name)
+            loose["row weight"] = self.hierarchy.weights[strips.rows] * strips.real
+            loose = {name: np.moveaxis(v, (0, 1), (-2, -1)).copy() for name, v in loose.items()}
+            data["loose"] = loose | {"owner": strips.owners}
         packs, slots = self.packing.groups.shape
         starts = np.zeros((self.hierarchy.largest.width, slots, 2 ** packs.bit_length()))
         return data | {
@@ -212,8 +212,10 @@ class Form:
         prior, own = self.hierarchy.model.log_prior, self.hierarchy.own(params)
         sampled, total = self.values(params, data)
         if loose := data.get("loose"):
-            terms = self._terms(self.given(params, data, sampled), loose, data, {})
-            total += loose["row weight"] @ terms
+            name, weights = self.hierarchy.largest.name, loose["row weight"]
+            vectors = _look_up(sampled[name], loose["owner"])[..., None].repeat(STRIP, -1)
+            terms = self._terms(self.given(params, data, sampled), loose, data, {name: vectors})
+            total += (weights * terms).sum()
         return total + (prior(own, *if_any(data["own"])) if prior else 0.0)
 
     def _rows(self, rows: np.ndarray | slice, but: str = "") -> dict[str, np.ndarray]:

@@ -7,11 +7,29 @@ packs add up their rows by the same pattern. The few groups that would spoil thi
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 _MOST_LEFT_OUT = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _LANES = 8  # packs that are worked on side by side, at the least
+STRIP = 64  # rows
+
+
+class Strips(NamedTuple):
+    """The rows of the groups that are left out, cut up so that one lookup serves many."""
+
+    rows: np.ndarray  # (strip, place); padding repeats a row of the same group
+    real: np.ndarray  # (strip, place)
+    owners: np.ndarray  # each strip's group, counted among those left out
+
+    @classmethod
+    def of(cls, by_group: np.ndarray, firsts: np.ndarray, sizes: np.ndarray) -> "Strips":
+        counts = -(-sizes // STRIP)
+        owners, within = _numbered(counts)
+        within = STRIP * within[:, None] + np.arange(STRIP)
+        real = within < sizes[owners, None]
+        return cls(by_group[firsts[owners, None] + within * real], real, owners)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +40,7 @@ class Packing:
     rows: np.ndarray  # (pack, place); padding repeats a row of the same group
     real: np.ndarray  # (pack, place)
     left_out: np.ndarray  # groups
+    strips: Strips
 
     @classmethod
     def of(cls, codes: np.ndarray, sizes: np.ndarray) -> "Packing":
@@ -36,13 +55,18 @@ class Packing:
         lengths = sizes[groups].max(axis=0)
         # Packs come in few lengths, so that data of about the same size reuse the programs.
         lengths[-1] += -lengths.sum() % 2 ** max(0, int(lengths.sum()).bit_length() - 4)
-        slots = np.repeat(np.arange(len(lengths)), lengths)
-        within = np.arange(len(slots)) - (lengths.cumsum() - lengths)[slots]
+        slots, within = _numbered(lengths)
         real = within < (sizes[groups] * filled)[:, slots]
-        first = (sizes.cumsum() - sizes)[groups][:, slots]
-        return cls(
-            groups, filled, slots, _by_group(codes)[first + within * real], real, by_size[:left_out]
-        )
+        firsts, by_group, largest = sizes.cumsum() - sizes, _by_group(codes), by_size[:left_out]
+        rows = by_group[firsts[groups][:, slots] + within * real]
+        strips = Strips.of(by_group, firsts[largest], sizes[largest])
+        return cls(groups, filled, slots, rows, real, largest, strips)
+
+
+def _numbered(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths laid end to end: each place's run, and its number within that."""
+    runs = np.repeat(np.arange(len(lengths)), lengths)
+    return runs, np.arange(len(runs)) - (lengths.cumsum() - lengths)[runs]
 
 
 def _by_group(codes: np.ndarray) -> np.ndarray:
