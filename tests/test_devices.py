@@ -123,6 +123,37 @@ def test_blocks_shrink_until_the_compiled_programs_fit(monkeypatch, supplies):
         fit(0.5)
 
 
+@pytest.mark.usefixtures("as_on_a_gpu", "small_memory")
+@pytest.mark.thorough
+def test_a_table_larger_than_the_device_goes_there_in_loads(monkeypatch, supplies):
+    rows = make_rows(2_000_000)
+    monkeypatch.setattr(Placement, "memories", [sum(column.nbytes for column in rows.values())])
+    assert_exact(sample(rows, device=DEVICE)["beta"], rows)
+    assert supplies[-1].load_count > 1
+
+
+class Card(Placement):
+    """An accelerator beside a host that is still a CPU."""
+
+    accelerated = True
+
+
+@pytest.mark.thorough
+def test_only_the_passes_over_all_rows_are_compiled_for_the_accelerator(monkeypatch):
+    places, compile_ = [], Placement.compile
+    monkeypatch.setattr(tracing, "_cache", OrderedDict())
+    monkeypatch.setattr(api, "place", lambda *_, **__: Card((jax.devices()[0],)))
+    monkeypatch.setattr(
+        Placement, "compile", lambda own, *a: places.append(own.accelerated) or compile_(own, *a)
+    )
+    rows = make_rows(280_000)
+    post = sample(rows)
+    assert post.sampler == "surrogate"
+    assert_exact(post["beta"], rows)
+    assert places.count(True) == 3  # to pick rows, for gradients and for values
+    assert places.count(False) <= 3
+
+
 @pytest.mark.usefixtures("as_on_a_gpu")
 def test_blocks_are_halved_when_the_device_runs_out(calls, supplies):
     def fail_on_long_blocks(result, arguments):

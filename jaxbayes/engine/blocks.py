@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 _MOST_ATTEMPTS = 6  # with ever shorter blocks
 _WIDEST_BLOCK = 2**23  # values; each turn of a loop makes a GPU wait for the host
 _PIECE_BYTES = 2**24
+_USUAL_SAMPLE = 2**16  # rows
 _COPIED_AT_ONCE = 2**19  # values
 
 
@@ -152,11 +153,14 @@ class Supply:
         # The most rows that any device gets. Every process must use the same shape.
         most = max(math.ceil(counts[owner] / owners.count(owner)) for owner in owners)
         self.bytes = max(counts) * rows.row_bytes
-        room = min(memory, sum(placement.memories) / 2)
-        self.fits = self.bytes <= min(cluster.gathered(lambda: room))
-        accelerated = placement.accelerated
-        wanted = hold or accelerated or self.bytes <= ALWAYS_HELD_BYTES
-        self.streamed = any(cluster.gathered(lambda: rows.streamed)) and not (wanted and self.fits)
+        accelerated, on_devices = placement.accelerated, sum(placement.memories) / 2
+        if any(cluster.gathered(lambda: rows.streamed)):
+            self.fits = self.bytes <= min(cluster.gathered(lambda: min(memory, on_devices)))
+            wanted = hold or accelerated or self.bytes <= ALWAYS_HELD_BYTES
+            self.streamed = not (wanted and self.fits)
+        else:  # they are in the host's memory already, so only a device may lack the room
+            self.fits = True
+            self.streamed = not hold and self.bytes > min(cluster.gathered(lambda: on_devices))
 
         piece_bytes = min(_PIECE_BYTES * (16 if accelerated else 1), memory / 4)
         piece = max(1, int(piece_bytes / rows.row_bytes))
@@ -177,9 +181,14 @@ class Supply:
     def held(self) -> "Supply":
         return Supply(self.rows, self._owner, self._placement, self._memory, hold=True)
 
-    def of(self, few: Rows) -> "Supply":
-        """Other rows in blocks of the same shape, where the spare room costs nothing."""
-        return Supply(few, self._owner, self._placement, math.inf, hold=True, like=self.blocking)
+    def of(self, few: Rows, placement: Placement) -> "Supply":
+        """Other rows in blocks that samples share, where the spare room costs nothing."""
+        like = self.blocking
+        if self._placement.accelerated:
+            like = Blocking.for_rows(
+                _USUAL_SAMPLE, self.rows.total, self.rows.filler, False, self._owner
+            )
+        return Supply(few, self._owner, placement, math.inf, hold=True, like=like)
 
     def loads(self) -> Iterator[Load]:
         return self._read() if self._held is None else iter(self._held)

@@ -18,7 +18,7 @@ from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.blocks import Blocks, Load, Supply
 from jaxbayes.engine.checkpoint import Arrays, Checkpoint
 from jaxbayes.engine.density import Density
-from jaxbayes.engine.devices import Effort, Placement, Program
+from jaxbayes.engine.devices import Effort, Placement, Program, place
 from jaxbayes.engine.rows import WEIGHT, Chunk, Rows
 from jaxbayes.engine.tracing import compiled, shapes_of
 from jaxbayes.engine.transforms import Array
@@ -26,7 +26,7 @@ from jaxbayes.threads import each_on_cores
 
 ALWAYS_DENSE = 128  # parameters
 _CHEAP_WORK = 10_000  # below this, a whole run takes less time than compiling it
-_THREADED_WORK = 10_000_000
+_THREADED_WORK, _WORTH_A_GPU_PROGRAM = 10_000_000, 100_000_000
 _CALL_WORK, _MOST_AT_ONCE = 2**30, 4096  # for values on an accelerator, where each call is a wait
 _PILOT_ROWS, _FEWEST_PILOT_PACKS = 16_384, 64
 WIDE = 32  # parameters, from which many gradients at once are worth a program of their own
@@ -203,15 +203,29 @@ class Target:
         values = self.placement.summed(lambda *arguments: density.values(*arguments))
         return self.program("values", values, positions, *self.arguments[:2])
 
+    def prepare_gradients(self) -> None:
+        """Start compiling them."""
+        _ = (
+            self._one_by_one,
+            self.size >= WIDE and self.density.row_size == 1 and self._side_by_side,
+        )
+
     def on_sample(self, sample: Chunk, name: Hashable) -> "Target":
-        """The same density over a few rows that every process holds, with the programs of this."""
+        """The same density over a few rows that every process holds.
+
+        An accelerator would need programs for each size of sample, so it leaves most to the host.
+        """
         assert self.supply is not None
         columns = {name: column for name, column in sample.items() if name is not WEIGHT}
         rows = Rows(columns, sample[WEIGHT], math.inf)
-        if self.placement.split:
+        placement = self.placement
+        if placement.accelerated and self.density.cost(rows.total).work < _WORTH_A_GPU_PROGRAM:
+            placement = place("auto", large=False)
+        if placement.split:
             rows.share_out()
         kept = self.checkpoint.part((name, sample[WEIGHT].sum()))  # another seed picks other rows
-        return replace(self, supply=self.supply.of(rows), checkpoint=kept)
+        supply = self.supply.of(rows, placement)
+        return replace(self, placement=placement, supply=supply, checkpoint=kept)
 
     @cached_property
     def pilot(self) -> "Target | None":

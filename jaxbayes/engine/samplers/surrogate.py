@@ -34,6 +34,8 @@ class Surrogate:
     def prepare(self, problem: Problem) -> None:
         if suits_surrogate(target := problem.target):
             picking_program(target, target.placement.local[0], _sizes(target)[0])
+            if target.placement.accelerated:  # while the host searches a sample
+                target.prepare_gradients()
 
     def run(self, problem: Problem) -> Draws | Declined:
         target = problem.target
