@@ -83,9 +83,11 @@ def _guesses(inspection: Inspection, rows: int) -> Iterator[list[EffectSite]]:
     options: list[tuple[str, list[EffectSite]]] = []
     reach = {rows: np.arange(rows)}  # from an array's length to each row's place in it
     for count in sorted(by_count, reverse=True):
+        # A model that was first written for R or Stan looks up `u[group - 1]`.
+        from_zero = {n: v - 1 if v.max() == count and v.min() else v for n, v in arrays.items()}
         fitting = [
             EffectSite(name, count, values[reach[len(values)]], {})
-            for name, values in arrays.items()
+            for name, values in from_zero.items()
             if len(values) in reach
             and count / 2 <= values.max() < count
             and (count >= _FEWEST_IN_OTHERS or name in constants)

@@ -25,6 +25,7 @@ MOST_NODES = 2048
 _LADDER = (2, 3, 5, 7, 9, 13, 19, 27, 39, 57, 83, 121)  # nodes along each axis
 _MOST_NEWTON_STEPS = 40
 _NEAR_PEAK = 0.15  # in sds: a shorter step is taken without looking where it lands
+_OFF_ZERO = 1e-9 * np.sqrt([2, 3, 5, 7])
 _RESOLVED = 1e-12  # of a peak's place: nodes any closer together are lost in rounding
 
 
@@ -171,6 +172,8 @@ def _peak(integrand: Integrand, start: jax.Array, rule: Tree) -> Peak:
 
     still = Peak(jnp.zeros_like(start), jnp.zeros((len(start), *start.shape)))
     ones = jnp.ones(start.shape[1:])
+    # A smooth density that is written with `abs` or `maximum` has false derivatives at exactly 0.
+    start = start + _OFF_ZERO[: len(start)].reshape(-1, *[1] * ones.ndim)
     found = jax.lax.while_loop(unfinished, advance, _Search(start, still, ones, ones, jnp.int32(0)))
     last_step = jnp.where(found.decrement > rule["near_peak"][0] ** 2, 0.0, found.step.centre)
     return Peak(found.point + last_step, found.step.scale)
