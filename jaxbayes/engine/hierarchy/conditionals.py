@@ -25,7 +25,7 @@ from jaxbayes.engine.tracing import compiled, trace
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.threads import each_on_cores
 
-_ROWS_AT_ONCE, _DRAWS_AT_ONCE, _FEWEST_LANES = 2**13, 16, 8
+_ROWS_AT_ONCE, _DRAWS_AT_ONCE, _FEWEST_LANES = 2**15, 16, 8
 _FIRST_POINTS = {1: 13, 2: 7, 3: 5, 4: 3}
 _QUANTILE_ERROR = 0.02  # in sds, for the worst group
 _SEARCHED_CHUNKS, _RIVAL_SHARE = 8, 0.02

@@ -24,9 +24,9 @@ from jaxbayes.engine.arrays import (
 )
 from jaxbayes.engine.density import Density
 from jaxbayes.engine.effects import Effect
+from jaxbayes.engine.hierarchy.hoisting import RowDensity
 from jaxbayes.engine.model import Model
 from jaxbayes.engine.rows import Rows
-from jaxbayes.engine.tracing import Jaxpr
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import InputError
 
@@ -154,7 +154,8 @@ class Hierarchy:
         return total
 
     def blame(self) -> str | None:
-        found = first_not_finite(named_leaves(self.used, "rows"))
+        read = {name: self.columns[name] for name in self.of_row.read}
+        found = first_not_finite(named_leaves(read, "rows"))
         return f"{found}. Drop or fill such rows." if found else self.model.blame()
 
     def named(self, vectors: Params) -> dict[str, Array]:
@@ -163,7 +164,12 @@ class Hierarchy:
 
     @cached_property
     def used(self) -> dict[str, np.ndarray]:
-        """The columns that the density of a row reads, once it has passed the usual checks."""
+        """The columns that `of_row` needs."""
+        return self.of_row.columns(self.columns)
+
+    @cached_property
+    def of_row(self) -> RowDensity:
+        """Once it has passed the usual checks."""
         model, effects = (
             self.model,
             self.named({name: np.zeros(factor.width) for name, factor in self.factors.items()}),
@@ -185,15 +191,8 @@ class Hierarchy:
             density.refuse_stray_indices(plain.starts[0], plain.data, rows)
         assert density.of_row is not None
         assert density.precompute is not None
-        jaxpr: Jaxpr = getattr(density.of_row.jaxpr, "jaxpr", density.of_row.jaxpr)
-        read = {id(atom) for each in jaxpr.eqns for atom in each.invars} | {*map(id, jaxpr.outvars)}
-        inputs = jaxpr.invars[len(jax.tree.leaves(density.precompute.outputs)) :]
-        names = [n for n, var in zip(sorted(self.columns), inputs, strict=False) if id(var) in read]
-        return {name: self.columns[name] for name in names}
-
-    def whole_row(self, used: Params) -> Params:
-        """A column that is looked at, but never computed with, can hold any row's value."""
-        return {name: column[0] for name, column in self.columns.items()} | dict(used)
+        count = len(jax.tree.leaves(density.precompute.outputs))
+        return RowDensity(density.of_row, count, tuple(sorted(self.columns)))
 
 
 def read_groups(

@@ -173,7 +173,10 @@ class Form:
 
     def row_terms(self, given: Tree, packs: Params, data: Tree, vectors: jax.Array) -> jax.Array:
         """Each row's log density, as (place, pack)."""
-        own = {self.hierarchy.largest.name: vectors.at[:, data["slots"]].get(mode=_IN_BOUNDS)}
+        width, slots, lanes = vectors.shape  # with the entries end to end, nothing is transposed
+        places = (slots * np.arange(width)[:, None] + data["slots"]).ravel()
+        found = vectors.reshape(-1, lanes).at[places].get(mode=_IN_BOUNDS)
+        own = {self.hierarchy.largest.name: found.reshape(width, -1, lanes)}
         # Fused with the lookup, the arithmetic that follows would be slower.
         return self._terms(given, packs, data, jax.lax.optimization_barrier(own))
 
@@ -186,18 +189,17 @@ class Form:
         groups = _part(packs, "row group").items()
         vectors = {name: _look_up(given["sampled"][name], codes) for name, codes in groups}
 
-        def of_row(vectors: Params, row: Params) -> jax.Array:
-            row = self.hierarchy.whole_row(row)
-            return self.hierarchy.log_likelihood(given["shared"], vectors, row, data["own"])
-
         shape, columns = packs["row weight"].shape, _part(packs, "row column")
-        return _side_by_side(of_row, shape, vectors | dict(own), columns)
+        return _side_by_side(partial(self._row_term, given, data), shape, vectors | dict(own), columns)
 
     def _of_row(self, given: Tree, row: Params, data: Tree) -> jax.Array:
         groups = _part(row, "row group").items()
         vectors = {name: _look_up(given["sampled"][name], code) for name, code in groups}
-        row = self.hierarchy.whole_row(_part(row, "row column"))
-        return self.hierarchy.log_likelihood(given["shared"], vectors, row, data["own"])
+        return self._row_term(given, data, vectors, _part(row, "row column"))
+
+    def _row_term(self, given: Tree, data: Tree, vectors: Params, row: Params) -> Array:
+        params = {**given["shared"], **self.hierarchy.named(vectors)}
+        return self.hierarchy.of_row(params, row, data["own"])
 
     def priors(
         self, factor: Factor, own: Params, outer: Params, given: Params, data: Tree, vectors: Array

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 
 from jaxbayes.engine.arrays import Tree
+from jaxbayes.engine.hierarchy.hoisting import hoisted
 from jaxbayes.engine.transforms import Array
 
 Integrand = Callable[[jax.Array], jax.Array]  # from each group's vector to its log density
 
 MOST_NODES = 2048
-_LADDER = (2, 3, 5, 7, 9, 13, 19, 27, 39, 57, 83, 121)  # nodes along each axis
+_LADDER = (2, 3, 5, 7, 9, 11, 15, 19, 27, 39, 57, 83, 121)  # nodes along each axis
 _MOST_NEWTON_STEPS = 40
 _NEAR_PEAK = 0.15  # in sds: a shorter step is taken without looking where it lands
 _OFF_ZERO = 1e-9 * np.sqrt([2, 3, 5, 7])
@@ -88,7 +88,7 @@ class Peak(NamedTuple):
 
 def log_integrals(integrand: Integrand, start: jax.Array, rule: Tree) -> jax.Array:
     """Of exp(integrand), for each group. Its gradient is the quadrature of the exact gradient."""
-    function, shared = _hoisted(integrand, start)
+    function, shared = hoisted(integrand, start)
     peak = _peak(partial(function, jax.lax.stop_gradient(shared)), start, rule)
     return _log_sum(function, shared, peak, rule) + peak.log_volume
 
@@ -97,7 +97,7 @@ def conditional(
     integrand: Integrand, start: jax.Array, rule: Tree
 ) -> tuple[Peak, jax.Array, jax.Array]:
     """Where the nodes lie, the log of each one's share of the integral, and the log integral."""
-    function, shared = _hoisted(integrand, start)
+    function, shared = hoisted(integrand, start)
     peak = _peak(partial(function, shared), start, rule)
     total, table = _over_nodes(partial(function, shared), peak, rule)
     return peak, table - total, total + peak.log_volume
@@ -226,41 +226,6 @@ def _backward(function: Callable[..., jax.Array], kept: Tree, cotangent: jax.Arr
 
 
 _log_sum.defvjp(_forward, _backward, symbolic_zeros=True)
-
-
-def _hoisted(integrand: Integrand, like: jax.Array) -> tuple[Callable[..., jax.Array], list[Array]]:
-    """`function(shared, vectors)`, with all that no vector affects worked out once, as `shared`."""
-    closed = jax.make_jaxpr(integrand)(like)
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known, later = dict(zip(jaxpr.constvars, closed.consts, strict=True)), []
-
-    def run(equation: Tree, values: dict[object, Array]) -> None:
-        inputs = [a.val if isinstance(a, Literal) else values[a] for a in equation.invars]
-        primitive = equation.primitive
-        found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-        results = found if primitive.multiple_results else [found]
-        values.update(zip(equation.outvars, results, strict=True))
-
-    live, equations = {*map(id, jaxpr.outvars)}, []
-    for equation in reversed(jaxpr.eqns):
-        if live & {*map(id, equation.outvars)}:
-            live |= {*map(id, equation.invars)}
-            equations.append(equation)
-    for equation in reversed(equations):
-        if all(isinstance(atom, Literal) or atom in known for atom in equation.invars):
-            run(equation, known)
-        else:
-            later.append(equation)
-    atoms = [*(atom for equation in later for atom in equation.invars), *jaxpr.outvars]
-    needed = list(dict.fromkeys(a for a in atoms if not isinstance(a, Literal) and a in known))
-
-    def function(shared: list[Array], vectors: jax.Array) -> jax.Array:
-        values = dict(zip([*needed, *jaxpr.invars], [*shared, vectors], strict=True))
-        for equation in later:
-            run(equation, values)
-        return values[jaxpr.outvars[0]]
-
-    return function, [jnp.asarray(known[var]) for var in needed]
 
 
 def _dot(left: jax.Array, right: jax.Array) -> jax.Array:
