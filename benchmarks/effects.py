@@ -1,38 +1,45 @@
 """Claim: an effect for each user, in the time of GPBoost's point estimate, well ahead of NumPyro.
 
-NumPyro needs many minutes for the two larger models. Unless JAXBAYES_BENCH_FULL is set it makes a
-run of a tenth of the length on them, whose time and ESS are scaled up and marked as estimated.
+`python -m benchmarks.effects TABLE...` runs only some of the tables.
 """
 
+import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Contender, least_ess, show, time_side_by_side, timed
+from benchmarks.harness import Contender, least_ess, show, time_side_by_side
 from benchmarks.samplers import CHAINS, load_numpyro
 
-WARMUP, DRAWS, SHORTER = 500, 1000, 10
+WARMUP, DRAWS = 500, 1000
 USERS = (100_000, 5000)
 AGAINST_GPBOOST = (("logistic", 1_000_000, 50_000), ("Poisson", 1_000_000, 50_000))
 LARGEST = ("logistic", 10_000_000, 1_000_000)
+TABLES = ("GPBoost", "largest", "users", "VerbAgg", "InstEval")
 
 
-def run(repeats: int) -> list[dict[str, Any]]:
-    return [*against_gpboost(repeats), *against_numpyro()]
+def run(repeats: int, tables: Collection[str] = TABLES) -> list[dict[str, Any]]:
+    sizes = [*AGAINST_GPBOOST * ("GPBoost" in tables), *[LARGEST] * ("largest" in tables)]
+    models = [name for name in ("users", "VerbAgg", "InstEval") if name in tables]
+    if "JAXBAYES_REFERENCE_DATA" not in os.environ and {*models} - {"users"}:
+        print("VerbAgg and InstEval are left out, as JAXBAYES_REFERENCE_DATA is not set.")
+        models = [name for name in models if name == "users"]
+    rows = against_gpboost(sizes, repeats) if sizes else []
+    return rows + [row for name in models for row in against_numpyro(name)]
 
 
-def against_gpboost(repeats: int) -> list[dict[str, Any]]:
+def against_gpboost(sizes: list[tuple[str, int, int]], repeats: int) -> list[dict[str, Any]]:
     rows = []
-    for family, count, users in (*AGAINST_GPBOOST, LARGEST):
+    for family, count, users in sizes:
         alone = (family, count, users) == LARGEST
         loaders = (_jaxbayes,) if alone else (_jaxbayes, _gpboost)
         contenders = [Contender(load.__name__, partial(load, family)) for load in loaders]
         data = partial(simulated, family=family, count=count, users=users)
-        ours, *peer = time_side_by_side(contenders, data, 1 if alone else repeats)
+        ours, *peer = time_side_by_side(contenders, data, 1 if alone else repeats, warm=not alone)
         row = {"model": family, "rows": count, "users": users, "cold s": ours.cold}
         row |= {"warm s": ours.warm, "peak MiB": ours.peak_mib, "GPBoost s": None}
         row |= dict.fromkeys(["times GPBoost, cold", "times GPBoost, warm"])
@@ -48,32 +55,23 @@ def against_gpboost(repeats: int) -> list[dict[str, Any]]:
     return show("An intercept for each user, written in NumPyro, against a point estimate", rows)
 
 
-def against_numpyro() -> list[dict[str, Any]]:
-    cases = {"users": ("logistic", partial(simulated, count=USERS[0], users=USERS[1]))}
-    if "JAXBAYES_REFERENCE_DATA" in os.environ:
-        cases |= {"VerbAgg": ("logistic", verbagg), "InstEval": ("normal", insteval)}
-    rows = []
-    for name, (family, data) in cases.items():
-        shorter = 1 if name == "VerbAgg" or "JAXBAYES_BENCH_FULL" in os.environ else SHORTER
-        contenders = [
-            Contender("jaxbayes", partial(_jaxbayes, family)),
-            Contender("NumPyro", partial(_numpyro, family, shorter)),
-        ]
-        ours, peer = time_side_by_side(contenders, data, 1, warm=False)
-        (draws, sampler), (theirs, seconds) = ours.result, peer.result
-        gaps = [
-            np.abs((v - theirs[n].mean((0, 1))).mean((0, 1)) / v.std((0, 1)))
-            for n, v in draws.items()
-        ]
-        if (gap := np.hstack(gaps).max()) > 5 / np.sqrt(least_ess(theirs)) + 0.1:
-            raise SystemExit(f"NumPyro's means for {name} are {gap:.2f} sds from ours")
-        ess = least_ess(draws), shorter * least_ess(theirs)
-        rows.append(
-            {"model": name, "sampler": sampler, "our s": ours.cold, "our ESS": ess[0]}
-            | {"NumPyro": "in full" if shorter == 1 else "estimated", "its s": seconds}
-            | {"its ESS": ess[1], "our lead": ess[0] / ours.cold / (ess[1] / seconds)}
-        )
-    return show("Effects, cold. ESS is the least over the coefficients and sds", rows)
+def against_numpyro(name: str) -> list[dict[str, Any]]:
+    family, data = {
+        "users": ("logistic", partial(simulated, count=USERS[0], users=USERS[1])),
+        "VerbAgg": ("logistic", verbagg),
+        "InstEval": ("normal", insteval),
+    }[name]
+    contenders = [Contender(load.__name__, partial(load, family)) for load in (_jaxbayes, _numpyro)]
+    ours, peer = time_side_by_side(contenders, data, 1, warm=False)
+    (draws, sampler), theirs = ours.result, peer.result
+    ess = least_ess(draws), least_ess(theirs)
+    gaps = [(v.mean((0, 1)) - theirs[n].mean((0, 1))) / v.std((0, 1)) for n, v in draws.items()]
+    if (gap := np.abs(np.hstack(gaps)).max()) > 5 * np.sqrt(1 / ess[0] + 1 / ess[1]):
+        raise SystemExit(f"NumPyro's means for {name} are {gap:.2f} sds from ours")
+    row = {"model": name, "sampler": sampler, "our s": ours.cold, "our ESS": ess[0]}
+    row |= {"NumPyro s": peer.cold, "its ESS": ess[1]}
+    row["our lead"] = ess[0] / ours.cold / (ess[1] / peer.cold)
+    return show("Effects, cold. ESS is the least over the coefficients and sds", [row])
 
 
 def simulated(seed: int, count: int, users: int, family: str = "logistic") -> dict[str, Any]:
@@ -146,7 +144,7 @@ def _jaxbayes(family: str) -> Callable[..., Any]:
     return fit
 
 
-def _numpyro(family: str, shorter: int) -> Callable[..., Any]:
+def _numpyro(family: str) -> Callable[..., Any]:
     load_numpyro()
     import jax
     from numpyro.infer import MCMC, NUTS, init_to_median
@@ -154,26 +152,12 @@ def _numpyro(family: str, shorter: int) -> Callable[..., Any]:
     model = _model(family)
 
     def fit(data: Any, seed: int) -> Any:
-        """The draws, and the seconds that a full run takes."""
-        warmup, draws = WARMUP if shorter == 1 else 150, DRAWS // shorter
         kernel = NUTS(partial(model, **data), init_strategy=init_to_median)
         mcmc = MCMC(
-            kernel, num_warmup=warmup, num_samples=draws, num_chains=CHAINS, progress_bar=False
+            kernel, num_warmup=WARMUP, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False
         )
-
-        def finished(step: Callable[..., None]) -> None:
-            step(jax.random.key(seed))
-            jax.block_until_ready(mcmc.last_state)
-
-        if shorter == 1:
-            seconds = timed(finished, mcmc.run)[0]
-        else:  # the rest of the warm-up is counted at the pace of sampling, which flatters NumPyro
-            seconds = timed(finished, mcmc.warmup)[0]
-            mcmc.num_samples = 2  # each length is compiled anew, which must not count as pace
-            compiling, mcmc.num_samples = timed(finished, mcmc.run)[0], draws
-            pace = (timed(finished, mcmc.run)[0] - compiling) / (draws - 2)
-            seconds += pace * (WARMUP - warmup + DRAWS)
-        return _shared(mcmc.get_samples(group_by_chain=True)), seconds
+        mcmc.run(jax.random.key(seed))
+        return _shared(mcmc.get_samples(group_by_chain=True))
 
     return fit
 
@@ -188,3 +172,11 @@ def _gpboost(family: str) -> Callable[..., Any]:
         return np.ravel(model.get_coef())[: data["x"].shape[1]]
 
     return fit
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.effects")
+    parser.add_argument("tables", nargs="+", choices=TABLES)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    run(arguments.repeats, arguments.tables)

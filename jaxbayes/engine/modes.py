@@ -278,9 +278,13 @@ class Search:
         return found
 
     def _unbounded(self, mode: Mode) -> tuple[str, ...]:
+        """A solver inside the model may take for ever at a wild point."""
+        return () if self.target.density.cost(0).open_ended else self.unbounded(mode)
+
+    def unbounded(self, mode: Mode) -> tuple[str, ...]:
         """The parameters in a direction along which the density stays up, however far out."""
         target, top, scale = self.target, mode.whitening.centre, mode.whitening.scale
-        if target.density.cost(0).open_ended or not np.isfinite(scale + mode.value).all():
+        if not np.isfinite(scale + mode.value).all():
             return ()
         widths = mode.whitening.widths
         lengths = np.maximum(np.maximum(1, np.abs(top)), widths)

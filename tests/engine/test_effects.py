@@ -8,6 +8,7 @@ from jax.scipy.stats import laplace, multivariate_normal, norm, poisson
 from scipy import stats
 
 import jaxbayes as jb
+from jaxbayes.engine.checkpoint import Checkpoint
 from jaxbayes.engine.hierarchy import fitting
 from jaxbayes.engine.hierarchy.packing import Packing
 from tests.engine.hierarchies import (
@@ -190,6 +191,73 @@ def test_a_second_peak_is_not_integrated_over(monkeypatch):
     monkeypatch.setattr(fitting._Tuner, "_whiten", whole)  # the first step of sampling them
     with pytest.raises(KeyboardInterrupt):
         sample(intercepts(outcomes([3] * 20, 0.5)[0], two_kinds))
+
+
+@pytest.mark.thorough
+def test_an_improper_posterior_is_named():
+    rows, _ = outcomes([5] * 100, 1.0)
+    model = jb.Model(
+        {"a": 0.0, "gap": 0.0, "tau": 1.0},
+        log_likelihood=lambda p, r: bernoulli(p["a"] + p["gap"] * r["sure"] + p["u"], r["y"]),
+        rows=rows | {"sure": rows["y"] * (np.arange(500) < 50)},
+        bounds={"tau": (0, None)},
+        effects={"u": jb.Effect("group", normal_prior)},
+    )
+    with pytest.warns(jb.ConvergenceWarning, match="unbounded in 'gap'"):
+        assert np.isnan(sample(model)["a"]).all()
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("sizes", [UNEVEN, [3, 6] * 10_000], ids=["few rows", "tall"])
+def test_programs_in_a_gpus_shape_match_brute_force(sizes):
+    rows, _ = outcomes(sizes, 1.2)
+    assert_matches_the_grid(sample(intercepts(rows)), rows)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("sizes", [UNEVEN, [3, 6] * 10_000], ids=["few rows", "tall"])
+def test_a_run_that_was_stopped_resumes_from_its_checkpoint(sizes, tmp_path, monkeypatch):
+    model, path, replayed = intercepts(outcomes(sizes, 1.2)[0]), tmp_path / "kept", []
+    recall = Checkpoint.recall
+
+    def stopped(*_):
+        raise KeyboardInterrupt
+
+    def watched(self, inputs, compute):
+        replayed.append(True)
+        return recall(self, inputs, lambda: replayed.append(False) or compute())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting._Tuner, "error_of", stopped)
+        with pytest.raises(KeyboardInterrupt):
+            sample(model, checkpoint=path)
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "recall", watched)
+        resumed = sample(model, checkpoint=path)
+    assert replayed.count(False) < 0.1 * len(replayed)
+    assert not path.exists()
+    np.testing.assert_array_equal(resumed["tau"], sample(model)["tau"])
+
+
+@pytest.mark.thorough
+def test_many_users_crossed_with_many_items_match_the_normal_posterior():
+    rng = np.random.default_rng(4)
+    user, item = np.arange(1600) % 400, rng.permutation(1600) % 300
+    y = 1 + rng.normal(size=400)[user] + rng.normal(size=300)[item] + rng.normal(size=1600)
+    model = jb.Model(
+        {"a": 0.0},
+        log_likelihood=lambda p, row: norm.logpdf(row["y"], p["a"] + p["user"] + p["item"]),
+        rows={"user": user, "item": item, "y": y},
+        effects={by: jb.Effect(by, lambda _, u: norm.logpdf(u)) for by in ("user", "item")},
+    )
+    post, design = sample(model), np.column_stack([y * 0 + 1, np.eye(300)[item], np.eye(400)[user]])
+    covariance = np.linalg.inv(design.T @ design + np.diag(np.arange(701) > 0))
+    mean, sd = covariance @ design.T @ y, covariance.diagonal() ** 0.5
+    assert_moments(np.dstack([post["a"], post["item"][..., :9]]), mean[:10], sd[:10])
+    found = post.effects("user")
+    assert np.abs((found["mean"] - mean[301:]) / sd[301:]).max() < 0.1
+    np.testing.assert_allclose(found["sd"], sd[301:], rtol=0.1)
 
 
 @pytest.mark.thorough

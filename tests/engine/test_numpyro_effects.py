@@ -92,6 +92,13 @@ def slopes(group, x, count, y):
     observe(u[0, group] + u[1, group] * x, y)
 
 
+def centred_slopes(group, x, y):
+    sd, root = sample("sd", dist.HalfNormal(jnp.ones(2))), sample("L", dist.LKJCholesky(2, 2.0))
+    with plate("groups", 150):
+        u = sample("u", dist.MultivariateNormal(jnp.zeros(2), scale_tril=sd[:, None] * root))
+    observe(u[group, 0] + u[group, 1] * x, y)
+
+
 def one_for_each_row(x, y):
     a, tau = shared()
     with plate("rows", len(x)):
@@ -117,6 +124,7 @@ def smooth(group, y):
 FOUND = {
     "centred": (centred, GROUP, 150, Y),
     "numbered from 1": (centred, GROUP + 1, 151, Y),
+    "looked up less 1": (lambda group, y: centred(group - 1, 150, y), GROUP + 1, Y),
     "non-centred": (non_centred, GROUP, Y),
     "reparameterised": (handlers.reparam(centred, {"u": LocScaleReparam(0)}), GROUP, 150, Y),
     "counted by NumPy": (counted, GROUP, Y),
@@ -126,6 +134,7 @@ FOUND = {
     "crossed": (crossed, GROUP, ITEM, Y),
     "nested": (nested, GROUP, np.arange(150) // 10, Y),
     "slopes": (slopes, GROUP, X, 150, Y),
+    "centred slopes": (centred_slopes, GROUP, X, Y),
     "one for each row": (one_for_each_row, X, RNG.poisson(np.exp(X + RNG.normal(size=600)))),
 }
 
@@ -184,6 +193,25 @@ def test_the_posterior_is_that_of_the_model_sampled_whole(case):
     assert np.abs((post.effects("u")["mean"] - mean) / sd).max() < 0.15
     np.testing.assert_allclose(post.effects("u")["sd"], sd, rtol=0.15)
     assert post.to_datatree(draws=5)["log_likelihood"]["y"].shape == (4, 5, 600)
+
+
+@pytest.mark.thorough
+def test_a_correlated_slope_is_integrated_out_along_either_axis():
+    rng = np.random.default_rng(1)
+    group, x = np.arange(1200) % 150, rng.normal(size=1200)
+    u = rng.multivariate_normal([0, 0], [[0.8, 0.3], [0.3, 0.6]], 150)[group]
+    y = (rng.logistic(size=1200) < u[:, 0] + u[:, 1] * x).astype(int)
+    by_columns = jb.from_numpyro(slopes, group, x, 150, y)
+    long_run = jb.sample(by_columns.whole, draws=2000)
+    sd, fewest = long_run["sd"], long_run.measures["sd"][:, 1].min()
+    u = long_run["u"].mT.reshape(-1, 300)
+    for model in (by_columns, jb.from_numpyro(centred_slopes, group, x, y)):
+        post = jb.sample(model, draws=500)
+        assert "was integrated out" in str(post)
+        assert_moments(post["sd"], sd.mean((0, 1)), sd.std((0, 1)), fewest)
+        found = post.effects("u")
+        assert np.abs((found["mean"] - u.mean(axis=0)) / u.std(axis=0)).max() < 0.15
+        np.testing.assert_allclose(found["sd"], u.std(axis=0), rtol=0.1)
 
 
 @pytest.mark.thorough

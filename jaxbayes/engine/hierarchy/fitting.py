@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbayes.checks import listed
 from jaxbayes.engine.arrays import Tree
-from jaxbayes.engine.climbing import climb, settle
+from jaxbayes.engine.climbing import Mode, climb, settle
 from jaxbayes.engine.geometry import Whitening
 from jaxbayes.engine.hierarchy.conditionals import Conditionals
 from jaxbayes.engine.hierarchy.factors import Hierarchy
@@ -19,10 +19,18 @@ from jaxbayes.engine.hierarchy.fitted import Fitted
 from jaxbayes.engine.hierarchy.forms import WIDEST_INTEGRATED, Form
 from jaxbayes.engine.hierarchy.quadrature import Rule
 from jaxbayes.engine.model import Model
-from jaxbayes.engine.modes import NotFiniteError
+from jaxbayes.engine.modes import Landscape, NotFiniteError, Region
 from jaxbayes.engine.posterior import Posterior
 from jaxbayes.engine.samplers import SAMPLERS
-from jaxbayes.engine.samplers.base import Declined, Draws, Problem, Sampler, first_sound, is_sound
+from jaxbayes.engine.samplers.base import (
+    Declined,
+    Draws,
+    ImproperError,
+    Problem,
+    Sampler,
+    first_sound,
+    is_sound,
+)
 from jaxbayes.engine.samplers.surrogate import suits_surrogate
 from jaxbayes.engine.target import Target
 from jaxbayes.errors import InputError
@@ -60,7 +68,7 @@ class WithEffects:
     def run(self, problem: Problem) -> Draws | Declined:
         problem.progress.stage("Finding the effects", None)
         tuner = _Tuner(self.form, problem)
-        tuner.tune()
+        tuner.tune(self.samplers)
         while True:
             inner = tuner.posed(self.fitted)
             draws = first_sound(inner, self.samplers)
@@ -124,8 +132,10 @@ class _Tuner:
     def tolerance(self) -> float:
         return _SHARE_OF_MONTE_CARLO / math.sqrt(self.problem.chains * self.problem.draws)
 
-    def tune(self) -> None:
+    def tune(self, samplers: Sequence[Sampler]) -> None:
         self._climb()
+        for sampler in samplers:
+            sampler.prepare(self.problem)
         for _ in range(2 if self.form.sampled else 0):
             self._whiten()
             self._climb()
@@ -133,7 +143,9 @@ class _Tuner:
             return
         fewest = Rule(self.form.first_rule.width, 2, normal=True)
         for _ in range(3):
-            self.near = settle(self._target(rough=True), self.near).whitening
+            mode = settle(self._target(rough=True), self.near)
+            self.near = mode.whitening
+            self._refuse_improper(mode)
             conditionals = Conditionals(self.form, self._to_plain(self.near.centre[None]))
             self.data = self.data | {"starts": conditionals.peaks(self.data["starts"])}
             before, self.rule = self.rule, self._fewest_nodes(fewest, rough=True)
@@ -209,6 +221,18 @@ class _Tuner:
                 raise NotIntegrableError("their integrals were not finite at init")
             raise NotFiniteError
         self.near = self.near.at(top)
+
+    def _refuse_improper(self, mode: Mode) -> None:
+        """The usual search does not look far out when the density has loops, as quadrature has."""
+        if self.form.hierarchy.of_row.traced.cost.open_ended:
+            return
+        search = replace(self.problem.search, target=self._target(rough=True))
+        if (names := search.unbounded(mode)) and self.problem.target.pilot:
+            search = replace(search, target=self._target())
+            names = search.unbounded(replace(mode, value=search.target(self.near.centre)[0]))
+        if names:
+            self.problem.known = Landscape([Region(self.near)], unbounded=names)
+            raise ImproperError
 
     def _whiten(self) -> None:
         """Stand a normal in for each sampled group's rows, from differences of the gradient."""

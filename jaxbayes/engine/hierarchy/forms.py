@@ -190,7 +190,9 @@ class Form:
         vectors = {name: _look_up(given["sampled"][name], codes) for name, codes in groups}
 
         shape, columns = packs["row weight"].shape, _part(packs, "row column")
-        return _side_by_side(partial(self._row_term, given, data), shape, vectors | dict(own), columns)
+        return _side_by_side(
+            partial(self._row_term, given, data), shape, vectors | dict(own), columns
+        )
 
     def _of_row(self, given: Tree, row: Params, data: Tree) -> jax.Array:
         groups = _part(row, "row group").items()

@@ -138,7 +138,7 @@ def _split(steps: Sequence[JaxprEqn], given: Iterable[Var]) -> tuple[list[JaxprE
 def _run(steps: Iterable[JaxprEqn], values: Values) -> Values:
     for equation in steps:
         inputs, primitive = [_read(values, atom) for atom in equation.invars], equation.primitive
-        if primitive.name == "dot_general" and (terms := _short_sum(*inputs, equation.params)):
+        if primitive.name == "dot_general" and (terms := _short_sum(inputs, equation.params)):
             found = sum(terms[1:], terms[0])
         else:
             found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
@@ -148,9 +148,9 @@ def _run(steps: Iterable[JaxprEqn], values: Values) -> Values:
     return values
 
 
-def _short_sum(left: Array, right: Array, settings: Tree) -> list[jax.Array]:
+def _short_sum(factors: list[Array], settings: Tree) -> list[jax.Array]:
     """The terms of a product with few. Written out, they fuse with what surrounds them."""
-    summed = settings["dimension_numbers"][0]
+    (left, right), summed = factors, settings["dimension_numbers"][0]
     if len(summed[0]) != 1 or (count := jnp.shape(left)[summed[0][0]]) > _SHORT_SUM:
         return []
     sides = [(left, summed[0][0]), (right, summed[1][0])]

@@ -22,7 +22,7 @@ from jaxbayes.engine.transforms import Array
 Integrand = Callable[[jax.Array], jax.Array]  # from each group's vector to its log density
 
 MOST_NODES = 2048
-_LADDER = (2, 3, 5, 7, 9, 11, 15, 19, 27, 39, 57, 83, 121)  # nodes along each axis
+_LADDER = (2, 3, 5, 7, 9, 13, 19, 27, 39, 57, 83, 121)  # nodes along each axis
 _MOST_NEWTON_STEPS = 40
 _NEAR_PEAK = 0.15  # in sds: a shorter step is taken without looking where it lands
 _OFF_ZERO = 1e-9 * np.sqrt([2, 3, 5, 7])
