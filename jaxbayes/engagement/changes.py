@@ -2,8 +2,9 @@
 
 A user's rate is their own level, times a calendar that all users share, times exp(slope * time).
 Given how often they were active, the level drops out, and the sum of their dates is all that tells
-of the slope. The slopes' prior is a mixture of normals with one centre, fitted to all users as in
-adaptive shrinkage. If nobody changes it is narrow, and nobody is likely to be falling.
+of the slope. The slopes' prior is a mixture of normals with one centre, or of their halves, fitted
+to all users as in adaptive shrinkage. If nobody changes it is narrow, and nobody is likely to be
+falling.
 """
 
 from collections.abc import Callable
@@ -25,6 +26,7 @@ _PRIOR_SDS = np.array([0.02, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4])
 _EDGES = 0.03 * np.sinh(np.linspace(-7.3, 7.3, 201))  # of the grid's cells
 _GRID = (_EDGES[1:] + _EDGES[:-1]) / 2
 _MOST_FITTED = 10_000  # users, for the prior
+_CLEARLY_BETTER = 8.0  # in log likelihood
 _USERS_AT_ONCE = 4096
 _ROUNDS = 100  # of fitting the calendar and the levels in turn
 
@@ -68,20 +70,28 @@ def _fitted_prior(
 ) -> tuple[float, np.ndarray]:
     """The centre, and the mass of each cell of the grid about it."""
     normals = np.diff(_EDGES)[:, None] * np.exp(-((_GRID[:, None] / _PRIOR_SDS) ** 2) / 2)
-    normals /= normals.sum(axis=0)
+    halves = np.hstack([normals * (side * _GRID[:, None] > 0) for side in (-1, 1)])
+    even, lopsided = (_mixture(likelihood, each / each.sum(axis=0)) for each in (normals, halves))
+    # Halves can make up for a centre that is out of place, so they must be clearly needed.
+    return (lopsided if lopsided[0] > even[0] + _CLEARLY_BETTER else even)[1:]
 
-    def fitted(centre: float) -> tuple[float, np.ndarray]:
+
+def _mixture(
+    likelihood: Callable[[float], tuple[np.ndarray, np.ndarray]], parts: np.ndarray
+) -> tuple[float, float, np.ndarray]:
+    """The best one of (cell, part): its log likelihood, its centre and its masses."""
+
+    def fitted(centre: float) -> tuple[float, float, np.ndarray]:
         values, peak = likelihood(centre)
-        each, weights = values @ normals, np.full(len(_PRIOR_SDS), 1 / len(_PRIOR_SDS))
+        each, weights = values @ parts, np.full(parts.shape[1], 1 / parts.shape[1])
         for _ in range(200):
-            # A tenth of a user keeps each normal alive, for the one user who does change.
+            # A tenth of a user keeps each part alive, for the one user who does change.
             weights = weights * ((1 / (each @ weights)) @ each) + 0.1
             weights /= weights.sum()
-        return -float((np.log(each @ weights) + peak).sum()), normals @ weights
+        return float((np.log(each @ weights) + peak).sum()), centre, parts @ weights
 
     options = {"xatol": 0.005}
-    best = minimize_scalar(lambda c: fitted(c)[0], bounds=(-4, 4), options=options).x
-    return best, fitted(best)[1]
+    return fitted(minimize_scalar(lambda c: -fitted(c)[0], bounds=(-4, 4), options=options).x)
 
 
 def _quantiles(weights: np.ndarray, shares: list[float]) -> np.ndarray:
