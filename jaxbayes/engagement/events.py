@@ -68,6 +68,7 @@ def fit_events(
         before: when an experiment began. Signals count from then, and earlier activity is a
             covariate; in a trend, the earlier periods are what changes are measured from.
         joined: a column that says when each user signed up. They are scored for the time since.
+            Without it, so are those too active to have been silent before their first event.
         time_format: as for `strptime`, where times could be read in two ways.
         options: those of `fit`, such as `curve` or `draws`.
 
@@ -277,7 +278,7 @@ def _joined(batches: list[Activity]) -> Activity:
     def chained(parts: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
         return pa.chunked_array([chunk for part in parts for chunk in part.chunks])
 
-    ids, labels, signals, halves, about, joined = zip(*batches, strict=True)
+    ids, labels, signals, halves, about, joined, first = zip(*batches, strict=True)
     return Activity(
         chained(ids),
         chained(labels),
@@ -285,6 +286,7 @@ def _joined(batches: list[Activity]) -> Activity:
         {name: np.hstack([part[name] for part in halves]) for name in halves[0]},
         {name: chained(part[name] for part in about) for name in about[0]},
         np.concatenate(joined),
+        np.concatenate(first),
     )
 
 

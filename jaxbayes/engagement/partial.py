@@ -19,6 +19,16 @@ _RECENCY = "days_since_last"
 _FEWEST_ALIKE = 10  # users in a class of counts
 _NODES = np.array([-1.73, 0.0, 1.73])  # in sds: those of Gauss-Hermite quadrature
 NODE_WEIGHTS = np.array([1, 4, 1]) / 6
+NEARLY_ALL = 0.95  # of a window
+_SILENT_BY_CHANCE = 0.01
+
+
+def came_late(share: np.ndarray, active_days: np.ndarray) -> np.ndarray:
+    """Whether users are too active to have been there, and silent, before their first event.
+
+    `share` is that of all users' activity which came from then on.
+    """
+    return (share < NEARLY_ALL) & (share ** (active_days - 1).clip(0) < _SILENT_BY_CHANCE)
 
 
 @dataclass(frozen=True)

@@ -261,6 +261,8 @@ class EventFit(Fit):
     def changes(self, events: Data, *, level: float = 0.95) -> Comparison:
         """How each user's rate of activity changed over a trend, against the typical user's.
 
+        The typical change is the commonest, which need not be the median where many users leave.
+
         Args:
             events: the log of all users, since they are measured against each other.
             level: the probability of the intervals.
@@ -305,7 +307,11 @@ class EventFit(Fit):
                 gaps = NODE_WEIGHTS @ [
                     (f["score"] - frame["score"]) ** 2 for f in (low, frame, high)
                 ]
+                if batch.newcomers.any():  # their intervals allow for their being old hands
+                    as_idle = self.scorer.roughly(batch.totals, device)[0]
+                    gaps += batch.newcomers * ((as_idle - frame["score"].to_numpy()) / 2) ** 2
                 usual = class_sds(variances, batch.table.numbers("sessions"))
+                usual = np.where(batch.newcomers, np.maximum(usual, sd), usual)
                 sd = np.where(batch.partly_seen, np.sqrt(usual**2 + gaps), sd)
                 frame["percentile"] = NODE_WEIGHTS @ [f["percentile"] for f in (low, frame, high)]
             width = ndtri((1 + level) / 2) * sd

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbayes.engagement.design import EventPlan
+from jaxbayes.engagement.partial import NEARLY_ALL, came_late
 from jaxbayes.engagement.spec import Data
 from jaxbayes.errors import InputError
 from jaxbayes.readers.activity import Activity, Window, activity
@@ -16,7 +17,6 @@ from jaxbayes.readers.events import EventLog, open_log
 from jaxbayes.readers.table import Table
 from jaxbayes.readers.times import DAY, as_text
 
-_NEARLY_ALL = 0.95  # of a window
 _CHANCE = 1e-3  # of taking users' silence for a gap in their log
 
 
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     rows: Activity
     totals: Table
     partly_seen: np.ndarray
+    newcomers: np.ndarray  # those of them who only seem to have joined late
     completions: list[Table]  # if any user was partly seen: a low, a middle and a high guess
 
     @property
@@ -96,7 +97,7 @@ def _part_seen(log: EventLog, window: Window, plan: EventPlan) -> tuple[int, int
 
 def _is_cut(log: EventLog, share: float) -> bool:
     """Whether the log has too many users for all of them to be silent outside `share` of it."""
-    if not 0 < share < _NEARLY_ALL:
+    if not 0 < share < NEARLY_ALL:
         return share <= 0
     ((users,),) = log.database.sql("SELECT count(DISTINCT id) FROM events").fetchall()
     return bool(users > 1 and users * math.log(share) < math.log(_CHANCE))
@@ -106,14 +107,25 @@ def _batch(
     log: EventLog, plan: EventPlan, rows: Activity, seen: tuple[int, int], end: int
 ) -> Batch:
     totals, habits = plan.table(log.source, log.user, rows), plan.habits
+    newcomers = np.zeros(len(totals), bool)
     if habits is None:
-        return Batch(rows, totals, np.zeros(len(totals), bool), [])
+        return Batch(rows, totals, newcomers, newcomers, [])
     days = ((seen[1] - np.maximum(seen[0], rows.joined)) / DAY).clip(0.5)
     # The fitted log may itself have ended before its window did.
     early = plan.window.end / DAY - (habits.first_day + habits.days)
     closes = max(seen[1] / DAY, end / DAY - max(0, early))
+    if plan.columns.joined is None:
+        since = np.minimum(days, seen[1] / DAY - rows.first // DAY)
+        own, possible = (
+            habits.share(seen[1] / DAY - d, seen[1] / DAY, closes) for d in (since, days)
+        )
+        active = rows.signals["active_days" if plan.columns.session else "sessions"]
+        # They are taken to have joined as long before their first event as they wait between two.
+        since = np.minimum(days, since * active / (active - 1).clip(1))
+        newcomers = came_late(own / possible, active)
+        days = np.where(newcomers, since, days)
     share = habits.share(seen[1] / DAY - days, seen[1] / DAY, closes).clip(1e-4, 1)
-    share[days >= _NEARLY_ALL * habits.days] = 1.0
+    share[days >= NEARLY_ALL * habits.days] = 1.0
     completions = [
         habits.completed(rows.signals, counts, days, (end - seen[1]) / DAY)
         for counts in (
@@ -121,4 +133,4 @@ def _batch(
         )
     ]
     tables = [plan.table(log.source, log.user, rows._replace(signals=s)) for s in completions]
-    return Batch(rows, totals, share < 1, tables)
+    return Batch(rows, totals, share < 1, newcomers, tables)

@@ -50,6 +50,7 @@ class Activity(NamedTuple):
     halves: dict[str, np.ndarray]  # (half, row): each split's first half, then each one's second
     about: dict[str, pa.ChunkedArray]  # totals before a launch, or the groups within a trend
     joined: np.ndarray  # when each user did, if that is stated and inside the window; else `opens`
+    first: np.ndarray  # the time of each user's first event in the log
 
 
 def activity(
@@ -66,7 +67,7 @@ def activity(
         "CREATE OR REPLACE TEMP TABLE windows AS SELECT *, row_number() OVER running - 1 AS place, "
         f"(sum(events + {_EVENTS_A_ROW}) OVER running // {_EVENTS_AT_ONCE})::INTEGER AS batch "
         f"FROM ({window_query(log, window)}) "
-        "JOIN (SELECT id, joined, label AS own_label FROM users) USING (id) "
+        "JOIN (SELECT id, joined, first, label AS own_label FROM users) USING (id) "
         f"WHERE {kept} WINDOW running AS (ORDER BY id, low ROWS UNBOUNDED PRECEDING)"
     )
     batches = sql(
@@ -75,7 +76,7 @@ def activity(
     step = max(1, int(sum(count for *_, count in batches) / most_halved)) if most_halved else 0
     for batch, before, count in batches:
         rows = sql(
-            f"SELECT {', '.join(['id, label, greatest(joined, low)', *about.values()])} "
+            f"SELECT {', '.join(['id, label, greatest(joined, low), first', *about.values()])} "
             f"FROM windows {'LEFT JOIN earlier USING (id)' * (window.opens > window.start)} "
             f"WHERE batch = {batch} ORDER BY place"
         ).to_arrow_table()
@@ -88,9 +89,9 @@ def activity(
         found = _totals(log, columns, window, count, step)
         signals = {name: views[0] for name, views in found.items()}
         halves = {name: np.array(views[1:]) for name, views in found.items()}
-        ids, labels, joined, *others = rows.columns
+        ids, labels, joined, first, *others = rows.columns
         described = dict(zip(about, others, strict=True))
-        yield Activity(ids, labels, signals, halves, described, joined.to_numpy())
+        yield Activity(ids, labels, signals, halves, described, joined.to_numpy(), first.to_numpy())
 
 
 def _about(log: EventLog, columns: EventColumns, window: Window) -> dict[str, str]:

@@ -162,6 +162,22 @@ def test_one_users_silence_is_no_gap_in_the_log(whole):
     assert found == pytest.approx(among.set_index("user")["score"][left["user"].iloc[0]])
 
 
+def test_busy_newcomers_are_recognised_without_being_named(whole):
+    log, fit = whole
+    busy = log["user"].value_counts().index[20:100]
+    cut = log[~log["user"].isin(busy) | (log["at"] >= "2024-05-01")]
+    found, expected = (fit.score(events).set_index("user") for events in (cut, log))
+    pd.testing.assert_frame_equal(found.drop(busy), expected.drop(busy))
+    found, expected = found.loc[busy], expected.loc[busy]
+    own = fit.activity(cut).set_index("user").loc[busy, "sessions"]
+    idle = fit.score(log)["score"].groupby(fit.activity(log)["sessions"]).mean().reindex(own)
+    assert (expected["score"] - found["score"]).median() < 0.4 * (
+        expected["score"].median() - idle.median()
+    )
+    assert (found["sd"] > expected["sd"]).mean() > 0.9
+    assert expected["score"].between(found["low"], found["high"]).mean() > 0.9
+
+
 @pytest.mark.thorough
 def test_users_who_join_late_are_scored_for_their_own_time(whole):
     log, plain = whole
@@ -175,7 +191,7 @@ def test_users_who_join_late_are_scored_for_their_own_time(whole):
     late = found.index[(found.index % 3 == 0) & (found.index % 160 > 60)]
     usual = expected["percentile"][late].mean()
     assert found["percentile"][late].mean() == pytest.approx(usual, abs=4)
-    assert ignored["percentile"][late].mean() < usual - 10
+    assert ignored["percentile"][late].mean() < usual - 5
     assert (found["sd"][late] > expected["sd"][late]).mean() > 0.8
 
 
@@ -204,7 +220,7 @@ def test_on_a_real_log_nothing_is_found_by_chance_and_a_month_stands_for_the_yea
     shuffled = log.assign(InvoiceDate=rng.permutation(log["InvoiceDate"].to_numpy()))
     flagged = [(trend.changes(each)["prob_falling"] > 0.9).sum() for each in (shuffled, log)]
     assert flagged[0] <= 1
-    assert flagged[1] > 10
+    assert flagged[1] > 5
     year = jb.engagement.fit_events(log, **options)
     with pytest.warns(UserWarning, match="scored for those"):
         found = year.score(log[log["InvoiceDate"] >= "2011-12-01"]).set_index("CustomerID")
