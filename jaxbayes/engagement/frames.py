@@ -118,16 +118,22 @@ def when(period: str | None) -> str:
     return "" if period is None else " after the launch" if period == AFTER else f" in {period}"
 
 
-_NOTED = "group", "column", "difference", "extreme_users", "without_extremes"
+_NOTED = "group", "column", "difference", "low", "high", "extreme_users", "without_extremes"
 
 
 def extreme_notes(frame: pd.DataFrame) -> list[str]:
     """A sentence for each difference that a few extreme users decide."""
-    decided = pd.DataFrame(frame)[frame["extreme_users"] > 0]
+
+    def without_them(row: pd.Series) -> str:
+        whole, calm = row["difference"], row["without_extremes"]
+        if abs(calm - whole) > abs(whole) / 2:
+            return f"{plain(calm, 2, '+')}, not {plain(whole, 2, '+')}"
+        clear = "clear" if row["low"] <= 0 <= row["high"] else "no longer clear"
+        return f"{plain(calm, 2, '+')}, and {clear}"
+
     return [
         f"A few extreme users decide {row['column']} for {row['group']}"
         f"{when(row.get('period'))}: without the {row['extreme_users']} "
-        f"most extreme, the difference is {plain(row['without_extremes'], 2, '+')}, not "
-        f"{plain(row['difference'], 2, '+')}."
-        for row in decided.to_dict("records")
+        f"most extreme, the difference is {without_them(row)}."
+        for _, row in pd.DataFrame(frame)[frame["extreme_users"] > 0].iterrows()
     ]

@@ -28,6 +28,7 @@ _CAUSE = "Only random assignment to groups makes a difference an effect."
 class GroupSection(NamedTuple):
     findings: list[str]
     blocks: list[Block]
+    warning: str | None = None  # a headline, where the score alone would mislead
 
 
 def group_section(fit: Estimate, level: float) -> GroupSection:
@@ -40,10 +41,15 @@ def group_section(fit: Estimate, level: float) -> GroupSection:
     columns = fit.compare_columns(level=level)
     if fit.experiment:  # the table of the score has the other periods
         columns = columns[columns["period"] == fit.experiment.periods[-1]]
-    findings = [finding, *differing(columns, level, _quoted)]
-    findings += [*disagreement(fit, scores, clear_rows(columns, level)), *dominance(fit)]
-    adjusted = " They are adjusted for the covariates." * bool(fit.design.variant.covariates)
-    return GroupSection(findings, [*table, *_columns(columns, level, adjusted)])
+    remark = " They are adjusted for the covariates." * bool(fit.design.variant.covariates)
+    if fit.plan and fit.plan.window.trend and not fit.experiment and len(fit.groups) > 2:
+        columns = columns[columns["group"] == fit.groups[-1]]
+        remark += " For the periods between, call fit.compare_columns()."
+    disagreeing = disagreement(fit, scores, clear_rows(columns, level))
+    findings = [finding, *differing(columns, level, _quoted), *disagreeing, *dominance(fit)]
+    warning = "The score does not tell the whole story: look at the single columns."
+    blocks = [*table, *_columns(columns, level, remark)]
+    return GroupSection(findings, blocks, warning if disagreeing else None)
 
 
 def falling_section(fit: Estimate, changes: pd.DataFrame | None) -> GroupSection:

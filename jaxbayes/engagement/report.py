@@ -46,7 +46,7 @@ def write_report(
         path,
         "Engagement report",
         {
-            "": [_verdict(fit, findings), _facts(fit), _MEANING],
+            "": [_verdict(fit, findings, groups.warning), _facts(fit), _MEANING],
             "Group differences": groups.blocks,
             "Who is falling": falling.blocks,
             "The data and the fitted curve": [_curve(fit, users, chosen, level)],
@@ -65,7 +65,7 @@ def notebook_html(fit: Estimate) -> str:
     groups = group_section(fit, 0.95)
     return fragment(
         {
-            "": [_verdict(fit, groups.findings), _facts(fit)],
+            "": [_verdict(fit, groups.findings, groups.warning), _facts(fit)],
             "Group differences": groups.blocks,
             "Typical users": _typical(fit),
             "What was used, changed or dropped": _notes(fit),
@@ -75,7 +75,15 @@ def notebook_html(fit: Estimate) -> str:
     )
 
 
-def _verdict(fit: Estimate, findings: list[str]) -> Verdict:
+def _verdict(fit: Estimate, findings: list[str], warning: str | None) -> Verdict:
+    """A sound fit is not the news if its score hides a difference."""
+    found = _soundness(fit, findings)
+    if warning is None or found.tone != "good":
+        return found
+    return Verdict(warning, [*found.lines, f"As to the fit: {found.headline}"], "doubtful")
+
+
+def _soundness(fit: Estimate, findings: list[str]) -> Verdict:
     check, problems = fit.checked, fit.checked.problems if fit.checked else []
     if not fit.diagnostics.ok:
         headline = "Do not rely on this fit: the sampler did not converge."
