@@ -15,6 +15,7 @@ import numpy as np
 from jaxbayes.engine.climbing import climb
 from jaxbayes.engine.geometry import Whitening
 from jaxbayes.engine.modes import Landscape, NotFiniteError, Region, Search
+from jaxbayes.engine.rows import WEIGHT
 from jaxbayes.engine.samplers.base import Declined, Draws, Problem, Sampler, first_sound
 from jaxbayes.engine.samplers.picking import Picker, picking_program, weighted
 from jaxbayes.engine.subsample import Subsample
@@ -217,7 +218,11 @@ class _Expansion:
 
 
 def suits_surrogate(target: Target) -> bool:
-    return target.rows >= FEWEST_ROWS and target.packs >= 16 * _FEWEST_PACKS and target.dense
+    rows = float(target.rows)
+    if target.supply and FEWEST_ROWS / 4 <= rows < FEWEST_ROWS:
+        # Rows with large weights stand for many, and give as narrow a posterior.
+        rows *= target.supply.rows.sample[WEIGHT].mean() / 10
+    return rows >= FEWEST_ROWS and target.packs >= 16 * _FEWEST_PACKS and target.dense
 
 
 def _probes(whitening: Whitening) -> np.ndarray:
