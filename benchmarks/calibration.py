@@ -19,7 +19,7 @@ from scipy import special, stats
 
 import jaxbayes as jb
 from benchmarks.harness import show
-from benchmarks.prior_draws import CASES, WRONG, Replication, draw, with_shape
+from benchmarks.prior_draws import CASES, MIXED, WRONG, Replication, draw, with_shape
 from jaxbayes.engagement.design import read_users
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.spec import read_spec
@@ -32,6 +32,7 @@ REPLICATIONS, RANKS, LEAST_P = 500, 100, 0.001
 USERS = {"nuts": 120, "hmc": 400, "corrected": 2500, "batched": 200, "defaults": 200}
 _RUN = {"chains": 2, "draws": 300, "progress": False}
 _SCORED_USERS, _COVERAGE_REPLICATIONS = 60, 100
+_MIXED_REPLICATIONS = 200
 _MOST_TRIES = 8  # for each table on which the sampler runs
 
 
@@ -39,6 +40,7 @@ def run(_repeats: int) -> list[dict[str, Any]]:
     jobs = [(c, s, REPLICATIONS) for c, s in product([WRONG, *CASES], USERS) if s != "defaults"]
     jobs.remove(("components", "batched", REPLICATIONS))  # most would only be passed on to NUTS
     jobs += [(case, "defaults", _COVERAGE_REPLICATIONS) for case in CASES]
+    jobs += [(MIXED, "nuts", _MIXED_REPLICATIONS)]
     with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
         rows = list(pool.map(calibrate, *zip(*jobs, strict=True)))
     show("Calibration", [{n: v for n, v in row.items() if n != "ranks"} for row in rows])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.spatial.distance import squareform
+from scipy.special import expit
 
 PRIORS = {
     "slope": "normal(1, 0.25)",
@@ -28,6 +29,7 @@ CASES = (
     "shared noise",
     "covariates",
 )
+MIXED = "yes/no and counts"  # beside a normal column; `fit` alone samples these, one at a time
 WRONG = "wrong likelihood"  # the fit is told that the errors are a tenth smaller than they are
 _KNOTS = np.array([-1.125, 0.0, 1.125])
 
@@ -41,6 +43,9 @@ class Replication(NamedTuple):
 
 def draw(case: str, count: int, rng: np.random.Generator, errors: bool = False) -> Replication:
     """`errors` adds known ones, which keeps the rows from being compressed."""
+    while case == MIXED:
+        if mixed := _draw_mixed(count, rng):
+            return mixed
     while True:
         found = _draw(case, count, rng, errors or case in ("two columns", WRONG))
         # Leaving tables out for what is in them does not disturb the calibration.
@@ -112,6 +117,41 @@ def _draw(case: str, count: int, rng: np.random.Generator, errors: bool) -> Repl
         values[:, 1:][rng.random((count, size - 1)) < 0.2] = np.nan
     users = pd.DataFrame(values, columns=names).assign(**extra)
     return Replication(users, options | {"priors": priors}, with_shape(truth), scores)
+
+
+def _draw_mixed(count: int, rng: np.random.Generator) -> Replication | None:
+    """From the default priors. None for a table that is left out for what is in it.
+
+    Centres beyond 9 would always be left out, as a yes/no column or a count would hardly vary.
+    """
+    sds = np.array([1, 3, 3, 1.5])
+    centre, loading = rng.normal(0, 10 * sds), rng.normal(0, sds)
+    while (far := np.abs(centre) > [np.inf, 9, 9, 9]).any():
+        centre[far] = rng.normal(0, 10 * sds[far])
+    loading[1:3] = 10 * np.tanh(loading[1:3] / 10)
+    noise_sd, dispersion = abs(rng.normal()), 1e-5 + rng.gamma(3, 0.5) ** 2
+    theta = rng.standard_normal(count)
+    a, b, c, d = centre[:, None] + loading[:, None] * theta
+    columns = {"a": rng.normal(a, noise_sd), "b": rng.random(count) < expit(b)}
+    columns["c"] = rng.random(count) < expit(c)
+    columns["d"] = rng.poisson(np.exp(d) * rng.gamma(1 / dispersion, dispersion, count))
+    values = np.array([*columns.values()], float)
+    means, largest = values[1:].mean(axis=1), np.sort(values[3])[-5:]
+    if (
+        (means < 0.15).any()
+        or (means > [0.85, 0.85, 20]).any()
+        or largest[-1] > 10 + 5 * largest[0]
+    ):
+        return None
+    if not ((sizes := np.abs(np.corrcoef(values)[0, 1:])) > 0.2).all() or sizes.max() > 0.65:
+        return None
+    kinds, sign = {"b": "binary", "c": "binary", "d": "count"}, np.sign(loading[0])
+    options = {"columns": [*columns], "anchor": "a", "noise": "diagonal", "transform": "none"}
+    options |= {"likelihoods": kinds, "priors": {"scale": (0, 1)}}
+    slope = loading / loading[0]
+    truth = {"slope": slope, "intercept": centre - slope * centre[0], "loading": sign * loading}
+    truth |= {"noise_sd": np.r_[noise_sd, 0, 0, 0], "mu": centre[0], "dispersion": dispersion}
+    return Replication(pd.DataFrame(columns), options, truth, sign * theta)
 
 
 def _engagement(

@@ -66,7 +66,7 @@ class TableOptions:
     lower_limits: Annotated[Pairs, option("Likewise.", "y=100")] = None
     covariates: Annotated[str | None, option("Shift the expected engagement.", "A,B")] = None
     likelihoods: Annotated[
-        Pairs, option("auto, normal, or by column: binary, count or normal.", "orders=count")
+        Pairs, option("auto, normal, or by column: binary, count, amount, normal.", "orders=count")
     ] = None
     priors: Annotated[str | None, option('Like {"slope": "normal(0, 2)"}.', "JSON")] = None
     sampler: Annotated[str, option("auto, exact or nuts.", "KIND")] = "auto"

@@ -280,7 +280,7 @@ class Check:
             f"Most of the score comes from binary columns ({', '.join(self.binary[:8])}), whose "
             "noise cannot be normal.",
             ("intervals",),
-            "Write them as 0 and 1, and fit with likelihoods set to 'binary' for them.",
+            "Set likelihoods to 'binary' for them, and leave out any option that it refuses.",
         )
 
     def _wild_rows(self) -> _Departure | None:

@@ -62,6 +62,11 @@ class Design:
         return np.array(self.kinds) == "normal"
 
     @property
+    def noisy(self) -> np.ndarray:
+        """The columns that have a noise of some sd, which yes/no columns and counts do not."""
+        return np.isin(self.kinds, ("normal", "amount"))
+
+    @property
     def inputs(self) -> list[str]:
         """The columns that users are read from."""
         others = *self.known.sources, *self.variant.flags, *self.variant.covariates
@@ -86,13 +91,13 @@ class Design:
             return heights
         own = [self.likelihoods.get(name) for name in self.columns]
         return np.array(
-            [h if its is None else its.mean(h) for its, h in zip(own, heights, strict=True)]
+            [h if its is None else its.expected(h) for its, h in zip(own, heights, strict=True)]
         )
 
     def strengths(self, loading: np.ndarray) -> np.ndarray:
         """Loadings, with the column last, on roughly the one scale of a correlation."""
         noise = np.where(np.array(self.kinds) == "binary", LOGISTIC_SD, _USUAL_COUNT_NOISE)
-        return np.where(self.normal, loading, loading / np.hypot(loading, noise))
+        return np.where(self.noisy, loading, loading / np.hypot(loading, noise))
 
     def own_units(self, column: int, standardised: np.ndarray) -> np.ndarray:
         values = self.origin[column] + self.unit[column] * standardised
@@ -245,14 +250,25 @@ def transformed(table: Table, name: str, transform: ColumnTransform | None) -> n
     return transform(values)
 
 
-def _read_discrete(table: Table, name: str, likelihood: Likelihood) -> np.ndarray:
+def as_cells(
+    values: np.ndarray, likelihood: Likelihood, transform: ColumnTransform | None
+) -> np.ndarray:
+    """A column's values, as its own likelihood takes them."""
+    if transform is not None:
+        return transform(values)
+    return np.minimum(values, likelihood.most) if likelihood.kind == "count" else values
+
+
+def _read_with_likelihood(table: Table, name: str, design: Design) -> np.ndarray:
     values, remedy = table.numbers(name), "or fit with likelihoods='normal'"
+    likelihood, transform = design.likelihoods[name], design.transforms.get(name)
     if likelihood.kind == "binary":
-        wrong = np.abs(values * (1 - values)) > 0
-        _refuse(table, name, values, wrong, f"is not yes or no. Give 1 or 0, {remedy}")
-    else:
+        no, yes = (0, 1) if transform is None else transform.knots[0]
+        wrong = np.abs((values - no) * (values - yes)) > 0
+        _refuse(table, name, values, wrong, f"is not yes or no. Give {yes:g} or {no:g}, {remedy}")
+    elif likelihood.kind == "count":
         _refuse(table, name, values, values < 0, f"is not a count. Give 0 or more, {remedy}")
-    return np.minimum(values, likelihood.most)
+    return as_cells(values, likelihood, transform)
 
 
 def read_users(
@@ -264,7 +280,7 @@ def read_users(
         if name == without:
             return np.full(len(table), np.nan)
         if name in design.likelihoods:
-            return _read_discrete(table, name, design.likelihoods[name])
+            return _read_with_likelihood(table, name, design)
         return transformed(table, name, design.transforms.get(name))
 
     if read is not None:

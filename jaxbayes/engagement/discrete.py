@@ -1,4 +1,4 @@
-"""What a row with yes/no cells or counts says of its user, from the nodes of the quadrature."""
+"""What a row with cells that are not normal says of its user, from the nodes of the quadrature."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -8,11 +8,14 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from jaxbayes.engagement.design import Design, Users
+from jaxbayes.engagement.likelihoods import Likelihood
 from jaxbayes.engagement.line import Line, at_rows
 from jaxbayes.engagement.pseudo_rows import distinct_rows
+from jaxbayes.engagement.transforms import ColumnTransform
 from jaxbayes.threads import map_on_cores
 
 _POINTS, _FINE_POINTS = 13, 27  # the second for tails
+_AMOUNT_STEP = 0.002  # in normal scores, between the ends that an interval can have
 _CELLS_PER_CALL = 2**13  # draws x rows
 
 
@@ -44,7 +47,7 @@ def log_densities(line: Line, users: Users) -> np.ndarray:
 
 
 def predictions(line: Line, central: Line, users: Users, column: int, level: float) -> np.ndarray:
-    """(prediction, low and high; user), standardised. `users` must lack the column."""
+    """(prediction, low and high; user), in its own units. `users` must lack the column."""
     design, shares = users.design, np.array([[(1 - level) / 2], [(1 + level) / 2]])
     likelihood = design.likelihoods.get(design.columns[column])
 
@@ -56,20 +59,36 @@ def predictions(line: Line, central: Line, users: Users, column: int, level: flo
             lambda theta, chances: _moments(heights(line, theta), chances, 2), line, users, _POINTS
         )
         sd = np.sqrt(variance + line.scatter_variance[column].mean())
-        return mean + np.vstack([0, ndtri(shares)]) * sd
+        return design.own_units(column, mean + np.vstack([0, ndtri(shares)]) * sd)
+
+    spread = spreads(design, central)[column]
+    mean_at: Callable[[np.ndarray], np.ndarray] = likelihood.expected
+    if likelihood.kind == "amount":
+        mean_at = _mean_amounts(design.transforms[design.columns[column]], spread)
 
     def expected(theta: np.ndarray, chances: np.ndarray) -> list[np.ndarray]:
-        return _moments(likelihood.mean(heights(line, theta)), chances, 1)
+        return _moments(mean_at(heights(line, theta)), chances, 1)
 
     def ends(theta: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        means, dispersion = likelihood.mean(heights(central, theta)), dispersions(design, central)
-        return _whole_quantiles(
-            lambda at: (chances * likelihood.cdf(at, means, dispersion[column])).sum(axis=0),
+        step, at_nodes = _AMOUNT_STEP if likelihood.kind == "amount" else 1, heights(central, theta)
+        return step * _whole_quantiles(
+            lambda at: (chances * likelihood.cdf(step * at, at_nodes, spread)).sum(axis=0),
             shares + np.zeros(theta.shape[-1]),
         )
 
     found = _over_users(expected, line, users, _POINTS)
-    return np.vstack([found, _over_users(ends, central, users, _FINE_POINTS)])
+    if likelihood.kind != "amount":
+        found = design.own_units(column, found)
+    interval = _over_users(ends, central, users, _FINE_POINTS)
+    return np.vstack([found, design.own_units(column, interval)])
+
+
+def _mean_amounts(transform: ColumnTransform, spread: float) -> Callable[[np.ndarray], np.ndarray]:
+    """From heights to means in the column's own units, which are the areas above its CDFs."""
+    (values, scores), heights = transform.knots, np.linspace(-12, 12, 1200)
+    above = 1 - Likelihood("amount").cdf((scores[1:] + scores[:-1]) / 2, heights[:, None], spread)
+    means = above @ np.diff(values)
+    return lambda at: np.interp(at, heights, means)
 
 
 def draw_engagement(
@@ -81,9 +100,9 @@ def draw_engagement(
     return theta[(chances.cumsum(axis=0)[:-1, who] < rng.random(len(who))).sum(axis=0), who]
 
 
-def dispersions(design: Design, line: Line) -> np.ndarray:
-    """By column, for a line with one draw. It is 0 for any but a count."""
-    found = np.zeros(len(design.columns))
+def spreads(design: Design, line: Line) -> np.ndarray:
+    """By column, as its likelihood takes it, for a line with one draw."""
+    found = line.scatter_variance[:, 0].copy()
     if line.dispersion is not None:
         found[np.array(design.kinds) == "count"] = line.dispersion[:, 0]
     return found

@@ -30,6 +30,12 @@ _UNITS = {
     "log1p": "units of its log(1 + x)",
     "binary": "its log odds",
     "count": "units of the log of its mean",
+    "amount": "its normal scores, counted from where its zeros end",
+}
+_LIKELIHOODS = {
+    "binary": "Yes/no, by log odds",
+    "count": "Counts, by log mean",
+    "amount": "Amounts, where 0 means too little to show",
 }
 
 
@@ -75,11 +81,11 @@ class Estimate:
     @property
     def transforms(self) -> dict[str, str]:
         """The columns that were transformed, each with "rank" or "log1p"."""
-        return {name: transform.kind for name, transform in self.design.transforms.items()}
+        return {name: t.kind for name, t in self.design.transforms.items() if t.kind != "codes"}
 
     @property
     def likelihoods(self) -> dict[str, str]:
-        """The columns that are not taken as normal, each with "binary" or "count"."""
+        """The columns that are not taken as normal, each "binary", "count" or "amount"."""
         return {name: likelihood.kind for name, likelihood in self.design.likelihoods.items()}
 
     @property
@@ -94,7 +100,7 @@ class Estimate:
         for kind, label in (("rank", "normal scores"), ("log1p", "log(1 + x)")):
             if changed := {n: t.reason for n, t in design.transforms.items() if t.kind == kind}:
                 notes.append(f"Transformed to {label}: {_with_reasons(changed)}.")
-        for kind, label in (("binary", "Yes/no, by log odds"), ("count", "Counts, by log mean")):
+        for kind, label in _LIKELIHOODS.items():
             if names := [name for name, its in self.likelihoods.items() if its == kind]:
                 notes.append(f"{label}: {', '.join(names)}.")
         if set_aside:

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from jaxbayes.engagement.groups import Label
-from jaxbayes.engagement.metrics import Metrics, Tally, tallies
+from jaxbayes.engagement.metrics import ColumnTally, Metrics, tallies
 
 AFTER = "after"  # all periods after the launch, together
 
@@ -34,7 +34,7 @@ class Experiment:
     ) -> Self:
         """`values` are (user, period), the score first. Periods are given by their indices."""
         starts = [table[:, [*earlier.values()]].mean(axis=1) for table in values.values()]
-        parts, levels, sizes = list[Tally](), [], np.bincount(group, minlength=len(groups))
+        parts, levels, sizes = list[ColumnTally](), [], np.bincount(group, minlength=len(groups))
         for chosen in later.values():
             ends = [table[:, chosen].mean(axis=1) for table in values.values()]
             steps = dict(zip(values, map(np.subtract, ends, starts), strict=True))

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from jaxbayes.checks import listed
 from jaxbayes.engagement.anchoring import choose_anchor, to_population
-from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.intervals import resampling_of
 from jaxbayes.engagement.prepare import Prepared, prepare
 from jaxbayes.engagement.residuals import check_users
@@ -70,8 +69,9 @@ def fit(
         noise: "auto", "diagonal", "equal", "none", a list of the columns that have scatter, or a
             known covariance matrix.
         transform: "auto", "none", "rank" or "log1p".
-        likelihoods: "auto" recognises yes/no columns and counts, and "normal" does not. A dict
-            overrules single columns: `{"orders": "count", "paid": "binary", "age": "normal"}`.
+        likelihoods: "auto" recognises yes/no columns, counts and amounts that are often zero, and
+            "normal" does not. A dict overrules single columns with "binary", "count", "amount" or
+            "normal": `{"orders": "count"}`.
         curve: "line", or "piecewise" for columns that bend at some `knots`.
         outliers: whether some rows may have nothing to do with the line.
         upper_limits, lower_limits: where a value is only a limit: `{"y": "is_limit"}`,
@@ -131,7 +131,7 @@ def fit(
     levels = spec.noise.scatter_map(design.columns, design.unit)
     posterior = sample_posterior(
         prepared,
-        levels[:, design.normal] if design.likelihoods else levels,
+        levels[:, design.noisy] if design.likelihoods else levels,
         None if spec.anchor is None else design.columns.index(spec.anchor),
         priors,
         sampler=sampler,
@@ -166,7 +166,7 @@ def _labelled(prepared: Prepared, spec: Spec, posterior: Posterior) -> Fit:
         adjustment=prepared.adjustment,
         metrics=prepared.metrics,
         set_aside=prepared.set_aside,
-        remarks=_remarks(design, spec, posterior, anchor, prepared.rows - int(counts.sum())),
+        remarks=_remarks(prepared, spec, posterior, anchor),
         checked=check_users(sample, central, pivot, "count" if resampling else "model"),
         expected=expected,
         resampling=resampling,
@@ -175,12 +175,15 @@ def _labelled(prepared: Prepared, spec: Spec, posterior: Posterior) -> Fit:
     )
 
 
-def _remarks(
-    design: Design, spec: Spec, posterior: Posterior, anchor: int, empty: int
-) -> tuple[str, ...]:
-    """`empty` counts the rows that have no signal."""
+def _remarks(prepared: Prepared, spec: Spec, posterior: Posterior, anchor: int) -> tuple[str, ...]:
+    design, empty = prepared.design, prepared.rows - int(prepared.counts.sum())
     columns, noise = np.array(design.columns), spec.noise
     notes = [] if design.likelihoods else [f"Noise: {noise.describe(design.columns)}."]
+    if prepared.passed_over:
+        notes.append(
+            f"Taken as normal, since {spec.normal_only} is worked out for normal columns only: "
+            f"{', '.join(prepared.passed_over)}."
+        )
     if design.floor:
         notes.append(
             f"Columns seem to count the same events, so at least {design.floor:.0%} of each one's "

@@ -212,6 +212,16 @@ def require_overlap(columns: tuple[str, ...], together: np.ndarray) -> None:
         )
 
 
+def require_some_measured(table: Table, sample: Users) -> None:
+    """Limits that all lie to one side are met better the further the column's line moves away."""
+    for column, sides in sample.limits.items():
+        if np.unique(sides[~np.isnan(sample.values[column])]).tolist() in ([1], [-1]):
+            raise InputError(
+                f"{table.source}, column {sample.design.columns[column]!r} holds only limits, so "
+                "nothing places its line. Check the limit or its flags, or leave the column out."
+            )
+
+
 def _require_variation(
     values: dict[str, np.ndarray], group: np.ndarray, labels: tuple[Label, ...]
 ) -> None:

@@ -1,4 +1,4 @@
-"""A row that has yes/no cells or counts, with its engagement integrated out by the engine.
+"""A row with cells that are not normal, with its engagement integrated out by the engine.
 
 The normal cells are integrated exactly first. That leaves a normal for engagement, and the
 quadrature is over that normal times the chances of the other cells.
@@ -11,17 +11,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
+from numpy.polynomial import Chebyshev, Polynomial
 
 from jaxbayes.engagement.integral import integrate, standard_form, theta_prior
+from jaxbayes.engagement.likelihoods import LOGISTIC_VARIANCE
 from jaxbayes.engagement.line import Arrays, Line, along_first_axis
 from jaxbayes.engine.hierarchy.quadrature import Rule, conditional, log_integrals
 
-Kinds = tuple[str, ...]  # by column: "normal", "binary" or "count"
+Kinds = tuple[str, ...]  # by column: "normal", or the kind of its likelihood
 
 _FEWEST_POINTS, _MOST_POINTS = 5, 57
-_FREE_NODES = 4000  # over all rows, which cost next to nothing
+_FREE_NODES = 1500  # over all rows, which cost next to nothing
 _MOST_SHIFT = 0.03  # in posterior sds
 _POSTERIOR_SD = 0.8  # of the least telling row, as a share of the prior's
+_ARTANH = (  # of a number up to a third, over that number, in powers of its square
+    Chebyshev.interpolate(lambda square: np.arctanh(square**0.5) / square**0.5, 9, (0, 1 / 9))
+    .convert(kind=Polynomial)
+    .coef[::-1]
+    .tolist()
+)
 
 
 class _Integrand(NamedTuple):
@@ -83,8 +91,12 @@ def _integrand(line: Line, row: Arrays, kinds: Kinds) -> _Integrand:
             continue
         value, there = values[column], 1.0 if seen is None else seen[column]
         height, slope = line.centre[column] + line.loading[column] * mean, line.loading[column] * sd
+        if kind == "amount":
+            rate = jnp.sqrt(LOGISTIC_VARIANCE / line.scatter_variance[column])
+            height, slope, value = (height - value) * rate, slope * rate, (value > 0) * 1.0
+            log_factor, there = log_factor + value * jnp.log(rate), there + value
         log_factor, pull = log_factor + value * height, pull + value * slope
-        if kind == "binary":
+        if kind != "count":
             terms.append((there, height, slope))
         else:
             assert line.dispersion is not None
@@ -102,7 +114,12 @@ def _integrand(line: Line, row: Arrays, kinds: Kinds) -> _Integrand:
 
 @jax.custom_jvp
 def _softplus(x: jax.Array) -> jax.Array:
-    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
+    """With log(1 + t) as 2 artanh(t / (2 + t)), by a polynomial, which is faster than the log."""
+    t = jnp.exp(-jnp.abs(x))
+    ratio, total = t / (2 + t), 0.0
+    for coefficient in _ARTANH:
+        total = total * ratio**2 + coefficient
+    return jnp.maximum(x, 0) + 2 * ratio * total
 
 
 @_softplus.defjvp

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxbayes.engagement.covariates import Covariates, Regression
 from jaxbayes.engagement.groups import Label, indices_among, match_groups
-from jaxbayes.engagement.metrics import Metrics, Tally, tallies
+from jaxbayes.engagement.metrics import ColumnTally, Metrics, tallies
 from jaxbayes.engagement.pseudo_rows import PseudoRows, compress
 from jaxbayes.engagement.survey import Passes, Survey
 from jaxbayes.readers.table import Table
@@ -54,18 +54,20 @@ def measure(
             for values, group, weights in points
         ]
 
-    def tallied(table: Table, _before: int) -> list[Tally]:
+    def tallied(table: Table, _before: int) -> list[ColumnTally]:
         columns, group = {n: table.numbers(n) for n in names}, match_groups(table, by, groups)
         if not regressions:
             return [*tallies(columns, origin, group, len(groups)).values()]
         terms = terms_of(table) - centre[:, None]
         return map_on_cores(
-            lambda i: Tally.adjusted(columns[names[i]] - origin[i], terms, group, regressions[i]),
+            lambda i: ColumnTally.adjusted(
+                columns[names[i]] - origin[i], terms, group, regressions[i]
+            ),
             range(len(names)),
         )
 
-    def merged(parts: list[list[Tally]]) -> list[Tally]:
-        return [Tally.merged(column) for column in zip(*parts, strict=True)]
+    def merged(parts: list[list[ColumnTally]]) -> list[ColumnTally]:
+        return [ColumnTally.merged(column) for column in zip(*parts, strict=True)]
 
     found = dict(zip(names, passes.fold(read, tallied, merged), strict=True))
     return Metrics.of(found, origin, groups, regressions)

@@ -23,7 +23,7 @@ _EXTREME = 4.5  # sds of the other users
 _USERS_A_KURTOSIS = 3.0  # a group trusts its own variance by half with this many, per unit
 
 
-class Tally(NamedTuple):
+class ColumnTally(NamedTuple):
     """Of one column, in a chunk or in several. Groups are indices into a list of labels."""
 
     powers: np.ndarray  # (power from 0 to 4, group): sums, less an origin
@@ -82,9 +82,9 @@ class Tally(NamedTuple):
 
 def tallies(
     columns: dict[str, np.ndarray], origin: np.ndarray, group: np.ndarray, groups: int
-) -> dict[str, Tally]:
+) -> dict[str, ColumnTally]:
     pairs = zip(columns.values(), origin, strict=True)
-    found = map_on_cores(lambda pair: Tally.of(pair[0] - pair[1], group, groups), list(pairs))
+    found = map_on_cores(lambda pair: ColumnTally.of(pair[0] - pair[1], group, groups), list(pairs))
     return dict(zip(columns, found, strict=True))
 
 
@@ -116,7 +116,7 @@ class Metrics:
     @classmethod
     def of(
         cls,
-        tallied: dict[str, Tally],
+        tallied: dict[str, ColumnTally],
         origin: np.ndarray,
         groups: tuple[Label, ...],
         regressions: Sequence[Regression] = (),
@@ -175,13 +175,13 @@ class Metrics:
         }
 
 
-def _summarised(tally: Tally, regression: Regression | None) -> list[np.ndarray]:
+def _summarised(tally: ColumnTally, regression: Regression | None) -> list[np.ndarray]:
     """The fields of `Metrics` from `means` on, for one column."""
     sizes = tally.powers[0]
     spent = regression.rank / max(1, sizes.sum()) if regression else 0.0
     means, variances = _means(tally.powers, spent)
     far = tally.ends[:, _are_extreme(tally)]
-    rest = tally.powers - Tally.of(far[0], far[1], len(sizes)).powers
+    rest = tally.powers - ColumnTally.of(far[0], far[1], len(sizes)).powers
     calm_means, calm_variances = _means(rest, spent)
     # Rounded, or a saved fit would hold the exact value of a group's one extreme user.
     step = 10 ** np.floor(np.log10(calm_variances.clip(1e-200)) / 2 - 0.7)
@@ -215,7 +215,7 @@ def _means(powers: np.ndarray, spent: float) -> tuple[np.ndarray, np.ndarray]:
         return mean * enough, variance / sizes * enough
 
 
-def _are_extreme(tally: Tally) -> np.ndarray:
+def _are_extreme(tally: ColumnTally) -> np.ndarray:
     """Which of `ends`: up to five for each group and 1% of all, if far from all the others."""
     count, total, squares = tally.powers[:3].sum(axis=1)
     most = int(min(_EXTREMES_A_GROUP * tally.powers.shape[1], _MOST_EXTREMES, max(1, count // 100)))

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from jaxbayes.engagement.design import Design
 from jaxbayes.engagement.groups import Label
-from jaxbayes.engagement.likelihoods import LOGISTIC_SD
+from jaxbayes.engagement.likelihoods import LOGISTIC_SD, LOGISTIC_VARIANCE
 from jaxbayes.engagement.line import (
     Array,
     Arrays,
@@ -97,6 +97,7 @@ def parts_of(design: Design) -> list[Part]:
         Outliers: variant.outliers,
         BinaryColumns: "binary" in design.kinds,
         CountColumns: "count" in design.kinds,
+        AmountColumns: "amount" in design.kinds,
     }
     return [part(design) for part, used in wanted.items() if used]
 
@@ -398,6 +399,18 @@ class BinaryColumns(Part):
         return line._replace(
             loading=xp.where(binary, most * xp.tanh(line.loading / most), line.loading)
         )
+
+
+class AmountColumns(Part):
+    """Each has some noise, so that the odds of a zero change no faster than a yes/no column's."""
+
+    def starts(self) -> list[Arrays]:
+        return [{}]
+
+    def apply(self, line: Line, params: Arrays, data: Arrays) -> Line:
+        amount = along_first_axis(np.array(self.design.kinds) == "amount", line.loading)
+        least = amount * LOGISTIC_VARIANCE * (line.loading / _STEEPEST) ** 2
+        return line._replace(scatter_variance=line.scatter_variance + least)
 
 
 class CountColumns(Part):

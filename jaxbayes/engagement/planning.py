@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from jaxbayes.checks import fraction, interval_level, seed_number, whole_number
+from jaxbayes.engagement import discrete
 from jaxbayes.engagement.conditional import noise_covariance
 from jaxbayes.engagement.design import Design, Users
+from jaxbayes.engagement.line import Line, heights_at
 from jaxbayes.engagement.pseudo_rows import simplex
 from jaxbayes.engagement.result import Fit
 from jaxbayes.engagement.spec import KnownNoise, Noise, Variant
@@ -28,6 +30,7 @@ MOST_FITS, MOST_USERS = 10**6, 10**9
 
 _GROUPS = ("control", "treatment")
 _PATTERNS = 1000  # of missing cells
+_SIMULATED_USERS = 20_000
 
 
 def simulate(
@@ -120,7 +123,7 @@ def _checked_numbers(
 
 
 @dataclass(frozen=True, eq=False)
-class Experiment:
+class Scenario:
     """A line with normal noise, for an engagement with an sd of 1.
 
     Its trials are drawn as sufficient statistics, so any number of users costs the same.
@@ -162,10 +165,9 @@ class Experiment:
                 "differ by row. State slope and noise_sd, or give a fit without those."
             )
         if design.likelihoods:
-            raise InputError(
-                "A sweep simulates normal columns only, and this fit has yes/no columns or counts. "
-                "Give it a fit made with likelihoods='normal'."
-            )
+            noise = Noise("diagonal", (), known)
+            covariance = np.diag(_equivalent_noise(design, line))
+            return cls(design.columns, line.loading[:, 0], covariance, noise, seen=_seen(fit))
         stated = {name: np.array([design.usual_errors.get(name, 0.0)]) for name in known.sources}
         users = Users(design, [np.zeros(1)], None, stated)
         units, sds = np.outer(design.unit, design.unit), fit.posterior["noise_sd"][0, 0]
@@ -242,6 +244,7 @@ def sweep(
 
     Args:
         fit: gives the line and its noise. Or state `slope` and `noise_sd`, as for `simulate`.
+            Columns that are not normal are simulated as normal ones that tell as much.
         users: in both groups together, which are of one size.
         difference: between the groups' mean engagement, in population sds.
         noise: a factor on every column's noise.
@@ -259,8 +262,8 @@ def sweep(
     """
     if fit is not None and not (isinstance(fit, Fit) and slope is None and noise_sd is None):
         raise InputError("Give either a fit, or slope and noise_sd.")
-    experiment = Experiment.stated(slope, noise_sd) if fit is None else Experiment.fitted(fit)
-    least = 2 * (len(experiment.loading) + 2)
+    scenario = Scenario.stated(slope, noise_sd) if fit is None else Scenario.fitted(fit)
+    least = 2 * (len(scenario.loading) + 2)
     grid = list(
         product(
             [
@@ -286,11 +289,11 @@ def sweep(
         ess = min(diagnostics.min_ess_bulk, diagnostics.min_ess_tail)
         return [found.mean(), found.std(), *ends, diagnostics.ok, ess]
 
-    worth = {factor: experiment.worth(factor) for factor in {factor for _, factor, _ in grid}}
+    worth = {factor: scenario.worth(factor) for factor in {factor for _, factor, _ in grid}}
     as_complete = [(max(least, round(n * worth[factor])), factor, gap) for n, factor, gap in grid]
     settings = [setting for setting in as_complete for _ in range(fits)]
     options = {"chains": chains, "draws": draws, "seed": seed_number(seed), "progress": progress}
-    found = np.reshape(_fit_all(experiment, settings, keep, options), (len(grid), fits, -1))
+    found = np.reshape(_fit_all(scenario, settings, keep, options), (len(grid), fits, -1))
     mean, sd, low, high, ok, ess = np.moveaxis(found, -1, 0)
     table = pd.DataFrame(grid, columns=["users", "noise", "difference"])
     truth = table[["difference"]].to_numpy()
@@ -311,7 +314,7 @@ def sweep(
 
 
 def _fit_all(
-    experiment: Experiment,
+    scenario: Scenario,
     settings: list[tuple[int, float, float]],
     keep: Callable[[Posterior], list[float]],
     options: dict[str, Any],
@@ -319,21 +322,40 @@ def _fit_all(
     from jaxbayes.engagement.sampling import sample_each  # which imports JAX
 
     def derived(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        difference = np.diff(found["mu"])[..., 0] / found["loading"][..., experiment.anchor]
+        difference = np.diff(found["mu"])[..., 0] / found["loading"][..., scenario.anchor]
         return {"difference": difference, **{name: found[name] for name in ("loading", "noise_sd")}}
 
     rng = np.random.default_rng(options["seed"])
-    trials = (experiment.trial(users, noise, gap, rng) for users, noise, gap in settings)
+    trials = (scenario.trial(users, noise, gap, rng) for users, noise, gap in settings)
     with warnings.catch_warnings(action="ignore"):  # the table says how many converged
         return sample_each(
             trials,
-            experiment.noise,
-            experiment.anchor,
-            experiment.pivot,
+            scenario.noise,
+            scenario.anchor,
+            scenario.pivot,
             derived=derived,
             keep=keep,
             **options,
         )
+
+
+def _equivalent_noise(design: Design, line: Line) -> np.ndarray:
+    """The variances of normal columns that would tell as much of a group's mean as these do.
+
+    What a user tells of it is the share of the variance of engagement that their score explains.
+    """
+    rng, spreads = np.random.default_rng(0), discrete.spreads(design, line)
+    heights = heights_at(line, rng.standard_normal(_SIMULATED_USERS))[:, 0]
+    values, precision = rng.normal(heights, np.sqrt(spreads)[:, None]), np.zeros(len(heights))
+    for column, name in enumerate(design.columns):
+        cells, likelihood = (heights[column], spreads[column]), design.likelihoods.get(name)
+        precision[column] = likelihood.information(*cells).mean() if likelihood else 1 / cells[1]
+        if likelihood:
+            values[column] = likelihood.draw(*cells, rng)
+    users = Users(design, [*(design.origin + design.unit * values.T).T], None)
+    alike = line._replace(shift=np.zeros((1, 1)), spread=np.ones((1, 1)), effect=None)
+    unexplained = discrete.moments(alike, users)[1].mean()
+    return precision @ line.loading[:, 0] ** 2 / (1 / unexplained - 1) / precision
 
 
 def _seen(fit: Fit) -> np.ndarray | float:

@@ -135,6 +135,10 @@ def _draw_row(
 def _mark_own_units(axis: Axis, design: Design, column: int, start: float, end: float) -> None:
     name, origin, unit = design.columns[column], design.origin[column], design.unit[column]
     transform = design.transforms.get(name)
+    if transform and transform.kind == "codes":
+        axis.set_ticks([0, 1], [brief(code) for code in transform.knots[0]])
+        axis.set_label_text(label(name))
+        return
     if transform is None:
         ends = design.own_units(column, np.array([start, end]))
         values = np.array(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(*ends))

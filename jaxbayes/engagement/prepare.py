@@ -13,6 +13,7 @@ from jaxbayes.engagement.design import (
     SAMPLED_USERS,
     Design,
     Users,
+    as_cells,
     read_users,
     transformed,
     with_outcome,
@@ -21,6 +22,7 @@ from jaxbayes.engagement.groups import column_means, ordered_groups
 from jaxbayes.engagement.identification import (
     needs_pivot,
     require_identified,
+    require_some_measured,
     without_near_copies,
     without_repeats,
 )
@@ -33,7 +35,7 @@ from jaxbayes.engagement.pseudo_rows import (
     merge_alike,
     merged_pseudo_rows,
 )
-from jaxbayes.engagement.recognition import choose_likelihoods
+from jaxbayes.engagement.recognition import choose_likelihoods, passed_over, transform_for
 from jaxbayes.engagement.rough import gains
 from jaxbayes.engagement.signals import FEWEST_ROWS, Signals, candidate_signals, usable_signals
 from jaxbayes.engagement.spec import Spec
@@ -68,6 +70,7 @@ class Prepared:
     each: Callable[[Callable[[Users], Arrays]], Iterator[Arrays]]  # maps over this process's users
     pivot: bool
     set_aside: dict[str, str]
+    passed_over: list[str]  # columns that another option keeps from a likelihood of their own
     rows: int
     counts: np.ndarray  # users with at least one value, by group
     means: np.ndarray  # (group, column), before any transform
@@ -115,9 +118,10 @@ def prepare(source: Source, spec: Spec) -> Prepared:
     spec.check_variant(names)
     require_identified(signals, raw, spec.noise, group, groups)
 
-    transforms = {
-        name: transforms[name] for name in names if name in transforms.keys() - likelihoods.keys()
+    own = {
+        n: transform_for(its.kind, raw.values[n], raw.moments[n]) for n, its in likelihoods.items()
     }
+    transforms = {name: found for name in names if (found := (transforms | own).get(name))}
     covariates = Covariates.of(head, variant.covariates, survey.labels)
     numbers = {n: survey.sample.columns[n] for n in variant.covariates if n not in survey.labels}
     if numbers and spec.transform != "none":
@@ -145,8 +149,8 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         likelihoods=likelihoods,
     )
 
-    capped = {n: np.minimum(raw.values[n], its.most) for n, its in likelihoods.items()}
-    held = Users(design, list((signals.values | capped).values()), group)
+    cells = {n: as_cells(raw.values[n], its, own[n]) for n, its in likelihoods.items()}
+    held = Users(design, list((signals.values | cells).values()), group)
     kept, scattered = [candidates.names.index(n) for n in names], spec.noise.scattered(names)
     reduced = None
     if (
@@ -165,6 +169,7 @@ def prepare(source: Source, spec: Spec) -> Prepared:
             f"A fit needs at least {FEWEST_ROWS}."
         )
     drawn = Users.from_arrays(design, reduced.sample.columns)
+    require_some_measured(head, drawn)
     design = replace(
         design,
         usual_errors=_usual_errors(drawn),
@@ -195,6 +200,7 @@ def prepare(source: Source, spec: Spec) -> Prepared:
         each=each,
         pivot=reduced.pivot,
         set_aside=signals.set_aside,
+        passed_over=[name for name in passed_over(raw, spec) if name in names],
         rows=survey.rows,
         counts=reduced.counts,
         means=means,
@@ -277,7 +283,8 @@ def _as_surveyed(
 def _merger(held: Users, rows: int) -> _Merge | None:
     """How rows with yes/no cells or counts are merged. With no normal column, it is exact."""
     normal, terms = held.design.normal, len(held.design.covariates.terms)
-    if normal.all() or (normal.any() and (terms or rows < MERGED_FROM)):
+    amounts = "amount" in held.design.kinds  # whose rows are seldom alike, unless they are all 0
+    if normal.all() or (normal.any() and (terms or amounts or rows < MERGED_FROM)):
         return None
     return partial(merge_alike, normal=np.append(normal, np.zeros(terms, bool)), gains=gains(held))
 
@@ -332,7 +339,8 @@ def _measured_covariates(sample: Users, points: PseudoRows | None) -> Covariates
 
 def _centred_rows(users: Users, origin: np.ndarray) -> PseudoRows:
     rows = _as_rows(users, users.values)
-    return rows._replace(values=rows.values - origin[:, None])
+    np.subtract(rows.values, origin[:, None], out=rows.values)
+    return rows
 
 
 def _as_rows(sample: Users, signals: list[np.ndarray]) -> PseudoRows:

@@ -24,7 +24,7 @@ PER_COLUMN = ("slope", "intercept", "noise_sd")
 IN_ANCHOR_UNITS = ("slope", "intercept", "mu", "sigma")
 
 _POSITIVE = ("noise_sd", "sigma")
-_LOADING_SDS = {"normal": 1.0, "binary": 3.0, "count": 1.5}
+_LOADING_SDS = {"normal": 1.0, "amount": 1.0, "binary": 3.0, "count": 1.5}
 _FOLD = 0.005  # wider ones let chains stray to the negative side, where the whitening is wrong
 
 

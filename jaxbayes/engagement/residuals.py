@@ -45,13 +45,11 @@ def check_users(
                 for chunk in users.chunks(everyone, design.variant.pieces)
             ]
             theta, noise = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-        signal, noise_variance = (
-            design.expected(heights_at(line, theta)[:, 0]),
-            covariance.diagonal().copy(),
-        )
+        heights = heights_at(line, theta)[:, 0]
+        signal, noise_variance = design.expected(heights), covariance.diagonal().copy()
         for name, likelihood in design.likelihoods.items():
             at = design.columns.index(name)
-            cells_at = signal[at], discrete.dispersions(design, line)[at]
+            cells_at = heights[at], discrete.spreads(design, line)[at]
             noise_variance[at] = likelihood.variance(*cells_at).mean()
             covariance[at, at] = 1 / likelihood.information(*cells_at).mean()
         seen = ~np.isnan(noise) * 1.0
@@ -144,15 +142,15 @@ def _leftovers(
 def _quantile_residuals(
     line: Line, users: Users, who: np.ndarray, theta: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """(column, row). A yes/no cell or a count gets a random place within its step of the CDF,
+    """(column, row). A cell that is not normal gets a random place within its step of the CDF,
     as a normal score (Dunn and Smyth, 1996)."""
     design, values = users.design, users.standardised(who)
-    means = design.expected(heights_at(line, theta)[:, 0])
-    noise = (values - means) / np.sqrt(line.scatter_variance)
+    heights, spreads = heights_at(line, theta)[:, 0], discrete.spreads(design, line)
+    noise = (values - heights) / np.sqrt(line.scatter_variance)
     for name, likelihood in design.likelihoods.items():
         at = design.columns.index(name)
-        dispersion = discrete.dispersions(design, line)[at]
-        low, high = (likelihood.cdf(values[at] - step, means[at], dispersion) for step in (1, 0))
+        cells = values[at], heights[at], spreads[at]
+        low, high = likelihood.below(*cells), likelihood.cdf(*cells)
         noise[at] = ndtri(np.clip(low + (high - low) * rng.random(len(who)), 1e-12, 1 - 1e-12))
     return np.where(np.isnan(values), np.nan, noise)
 

@@ -42,27 +42,27 @@ def rough_fit(sample: np.ndarray) -> RoughFit:
     return RoughFit(np.nan_to_num(loading), first.misfits and found.misfits, closest)
 
 
-def rough_loadings(users: Users) -> np.ndarray:
+def rough_fit_of(users: Users) -> RoughFit:
     step = 1 + len(users) // _SAMPLE_ROWS
-    return rough_fit(np.array([values[::step] for values in users.values])).loading
+    return rough_fit(np.array([values[::step] for values in users.values]))
 
 
 def gains(users: Users) -> np.ndarray:
     """Roughly, what one unit of each normal column adds to the mean that they give engagement."""
     normal = users.design.normal
-    loading = rough_loadings(users)[normal]
+    loading = rough_fit_of(users).loading[normal]
     pull = loading / (1 - loading**2)
     return pull / (1 + pull @ loading) / users.design.unit[normal]
 
 
-def steepness(users: Users) -> float:
+def steepness(users: Users, loading: np.ndarray) -> float:
     """Roughly, the most that a yes/no column's log odds change over an sd of the engagement that
     the normal columns leave open. A count's log mean is twice as hard to integrate over."""
-    design, loading = users.design, rough_loadings(users)
+    design = users.design
     odds = loading**2 / (1 - loading**2).clip(design.floor)
     slopes = [
         LOGISTIC_SD * odds[column] ** 0.5
-        if kind == "binary"
+        if kind != "count"
         else 2 * _log_sd(users.values[column]) * min(1, 1.2 * abs(loading[column]))
         for column, kind in enumerate(design.kinds)
         if kind != "normal"
@@ -71,12 +71,14 @@ def steepness(users: Users) -> float:
 
 
 def on_link_scales(start: Arrays, sample: Users) -> Arrays:
-    """The same start, with the log odds of yes/no columns and the log means of counts."""
+    """The same start, on the scales that the columns' own likelihoods take."""
     centre, loading = start["centre"].copy(), start["loading"].copy()
     for column in np.flatnonzero(~sample.design.normal):
         values = sample.values[column][~np.isnan(sample.values[column])]
         mean = (values.sum() + 0.5) / (len(values) + 1)
-        if sample.design.kinds[column] == "binary":
+        if sample.design.kinds[column] == "amount":
+            centre[column] = ndtri((np.count_nonzero(values) + 0.5) / (len(values) + 1))
+        elif sample.design.kinds[column] == "binary":
             stretch = (1 - min(loading[column] ** 2, 0.7)) ** -0.5
             centre[column] = np.log(mean / (1 - mean)) * stretch
             loading[column] *= LOGISTIC_SD * stretch

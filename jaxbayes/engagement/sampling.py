@@ -23,7 +23,7 @@ from jaxbayes.engagement.model import (
 from jaxbayes.engagement.prepare import Prepared
 from jaxbayes.engagement.priors import IN_ANCHOR_UNITS, choose_priors
 from jaxbayes.engagement.pseudo_rows import PseudoRows, pairwise_correlation
-from jaxbayes.engagement.rough import on_link_scales, steepness
+from jaxbayes.engagement.rough import on_link_scales, rough_fit_of, steepness
 from jaxbayes.engagement.spec import Noise
 from jaxbayes.engine.api import sample_rows
 from jaxbayes.engine.many import sample_many
@@ -31,6 +31,7 @@ from jaxbayes.engine.modes import TALL_ROWS
 from jaxbayes.engine.posterior import Posterior
 
 _CHEAP_ROWS = 100  # for any sampler
+_WORTH_REPEATING = 1_200_000  # rows times users: few copies, or a posterior that is nearly normal
 _WILD = 3.5  # spreads from the median
 
 
@@ -61,13 +62,17 @@ def sample_posterior(
     data = model.data(design, scatter_map, prepared.counts)
     starts = starting_values(correlation, scatter_map, model.parts)
     if design.likelihoods:
-        starts = [on_link_scales(start, prepared.sample) for start in starts]
+        rough = rough_fit_of(prepared.sample)
+        # Each start is costly here, and rival optima come from columns that share noise.
+        starts = [
+            on_link_scales(s, prepared.sample) for s in starts[: None if rough.misfits else 2]
+        ]
         merged = prepared.rows
         if prepared.alike and (engine_options["sampler"] == "auto" or not design.normal.any()):
             few = _tall_enough(prepared.alike)
             rows = engine_rows(Users.from_pseudo_rows(design, few), gaps)
             engine_options["weights"], merged = few.weights, len(few.weights)
-        data["rule"] = rule_for(steepness(prepared.sample), prepared.rows, merged)
+        data["rule"] = rule_for(steepness(prepared.sample, rough.loading), prepared.rows, merged)
     shares = prepared.counts / prepared.counts.sum()
 
     of_rows, log_prior, line = _jitted(model, design.linked, prepared.pivot, design.kinds)
@@ -90,8 +95,8 @@ def sample_posterior(
 
 def _tall_enough(points: PseudoRows) -> PseudoRows:
     """The engine tries its cheapest sampler only on many rows, so merging must leave enough."""
-    count = len(points.weights)
-    if not _CHEAP_ROWS < count < TALL_ROWS <= points.weights.sum():
+    count, users = len(points.weights), points.weights.sum()
+    if not (_CHEAP_ROWS < count < TALL_ROWS <= users and count * users > _WORTH_REPEATING):
         return points
     copies = np.arange(TALL_ROWS) % count
     weights = (points.weights / np.bincount(copies))[copies]

@@ -138,11 +138,11 @@ class Scorer:
         arrays = self.read(table)[0].arrays()
         user = Users.from_arrays(self.design, {key: v[[index]] for key, v in arrays.items()})
         design, noise = self.design, noise_covariance(user, self.central)
-        on_curve = design.expected(heights_at(self.central, np.array([scored["score"]]))[:, 0, 0])
+        heights = heights_at(self.central, np.array([scored["score"]]))[:, 0, 0]
+        on_curve, spreads = design.expected(heights), discrete.spreads(design, self.central)
         for name, likelihood in design.likelihoods.items():
             at = design.columns.index(name)
-            dispersion = discrete.dispersions(design, self.central)[at]
-            noise[at, at] = likelihood.variance(on_curve[at], dispersion)
+            noise[at, at] = likelihood.variance(heights[at], spreads[at])
         return ChosenRow(
             number,
             scored["score"],
@@ -290,8 +290,7 @@ def _predict_column(
 ) -> np.ndarray:
     """(prediction, low and high; user), in its own units. `users` must lack the column."""
     if users.design.likelihoods:
-        found = discrete.predictions(line, central, users, column, level)
-        return users.design.own_units(column, found)
+        return discrete.predictions(line, central, users, column, level)
     wanted = {"wanted": np.eye(len(users.values))[:, [column]]}
     rules = IntegralRules(users.design.linked, pivot)
     mean, variance = for_each_user(PREDICTION, line, users, pivot, extra=wanted)

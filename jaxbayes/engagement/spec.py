@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from msgspec import Meta
 
 from jaxbayes.checks import listed, one_of, whole_number
+from jaxbayes.engagement.likelihoods import Kind
 from jaxbayes.errors import InputError
 from jaxbayes.readers.table import Table, loosely
 
@@ -156,8 +157,9 @@ class Spec:
     variant: Variant
     transform: str
     stated_priors: tuple[str, ...]
-    likelihoods: dict[str, Literal["normal", "binary", "count"]]  # those stated, by column
-    recognises: bool  # whether other columns may be found to be yes/no or counts
+    likelihoods: dict[str, Kind | Literal["normal"]]  # those stated, by column
+    recognises: bool  # whether the user leaves the other columns' likelihoods to be found
+    normal_only: str | None  # an option that rules those out
 
     @property
     def named(self) -> list[str]:
@@ -276,24 +278,24 @@ def read_spec(
     replaced = tuple(priors) if isinstance(priors, Mapping) else ()
     kinds = _likelihoods(table, likelihoods)
     normal_only = {
-        "errors or a stated noise": stated.is_stated,
+        "a stated noise": stated.is_stated,
         "curve='piecewise'": variant.knots,
         "components": variant.components > 1,
         "outliers": variant.outliers,
-        "limits": variant.limits,
+        "a limit": variant.limits,
         "shared_noise": variant.blocks,
-        "priors": replaced,
+        # A stated likelihood shows that the user knows the scale that a column is fitted on.
+        "priors": {*replaced} - ({"scale"} if kinds else set()),
     }
     rival = next((option for option, used in normal_only.items() if used), None)
     if rival and {*kinds.values()} - {"normal"}:
         raise InputError(
-            f"A 'binary' or 'count' likelihood cannot be combined with {rival}, which is worked "
+            f"A likelihood other than 'normal' cannot be combined with {rival}, which is worked "
             "out for normal columns only. Leave one of them out."
         )
-    recognises = not rival and transform == "auto" and likelihoods != "normal"
-    return Spec(
-        columns, id, group, outcome, anchor, stated, variant, transform, replaced, kinds, recognises
-    )
+    recognises = transform == "auto" and likelihoods != "normal"
+    roles = id, group, outcome, anchor
+    return Spec(columns, *roles, stated, variant, transform, replaced, kinds, recognises, rival)
 
 
 def _likelihoods(table: Table, given: object) -> dict[str, Any]:
@@ -301,7 +303,7 @@ def _likelihoods(table: Table, given: object) -> dict[str, Any]:
         return {}
     example = "{'orders': 'count', 'age': 'normal'}, or give 'auto' or 'normal'"
     return {
-        table.find(name): one_of(f"likelihoods[{name!r}]", kind, ("binary", "count", "normal"))
+        table.find(name): one_of(f"likelihoods[{name!r}]", kind, (*get_args(Kind), "normal"))
         for name, kind in _items("likelihoods", given, example)
     }
 

@@ -143,7 +143,7 @@ def _agrees(fit: Estimate) -> bool:
     design, posterior, check, plan = fit.design, fit.posterior, fit.checked, fit.plan
     known, covariates, columns = design.known, design.covariates, design.columns
     run, anchor = posterior.stats["diverging"].shape, columns.index(fit.anchor)
-    ranked = [t for t in design.transforms.values() if t.kind == "rank"]
+    ranked = [t for t in design.transforms.values() if t.kind != "log1p"]
     knots = [each.knots for each in ranked] + [each.knots for each in covariates.splines.values()]
     named = {*design.transforms, *design.likelihoods, *known.errors, *design.variant.named}
     return bool(
@@ -158,6 +158,8 @@ def _agrees(fit: Estimate) -> bool:
         and np.allclose(np.sum(posterior.get("component_weight", [1]), axis=-1), 1)
         and {name for *pair, _ in known.correlations for name in pair} <= {*known.errors}
         and (known.matrix is None or np.shape(known.matrix) == (len(columns),) * 2)
+        and all(t.knots.shape == (2, 2) for t in ranked if t.kind == "codes")
+        and all(n in design.transforms for n, k in fit.likelihoods.items() if k == "amount")
         and (design.group is None) == (not design.groups)
         and (not fit.metrics or fit.metrics.is_of(design.groups, columns))
         and design.variant.covariates == tuple(covariates.levels)

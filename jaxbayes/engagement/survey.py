@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxbayes.engagement.groups import Label, labels_of, require_few
-from jaxbayes.engagement.metrics import Tally, tallies
+from jaxbayes.engagement.metrics import ColumnTally, tallies
 from jaxbayes.engagement.pseudo_rows import PseudoRows, compress, merged_pseudo_rows
 from jaxbayes.engagement.spec import Spec
 from jaxbayes.engagement.transforms import Moments, merged_moments, moments_of
@@ -104,7 +104,7 @@ class Survey:
     pseudo_rows: PseudoRows | None  # None if they would be too many
     totals: np.ndarray  # as PseudoRows.totals gives them
     ids: np.ndarray  # a number for each id that is not blank, sorted
-    tallies: dict[str, Tally]  # to compare groups by, unless covariates will adjust them
+    tallies: dict[str, ColumnTally]  # to compare groups by, unless covariates will adjust them
 
 
 def take_survey(
@@ -171,7 +171,10 @@ def _merged(head: Table, group: str | None, parts: list[Survey]) -> Survey:
         np.sum([part.totals for part in parts], axis=0),
         # All copies of an id have one hash, so they are kept or dropped together.
         np.sort(np.concatenate([part.ids for part in parts]))[:_MOST_KEYS].copy(),
-        {name: Tally.merged([part.tallies[name] for part in parts]) for name in parts[0].tallies},
+        {
+            name: ColumnTally.merged([part.tallies[name] for part in parts])
+            for name in parts[0].tallies
+        },
     )
 
 

@@ -79,9 +79,9 @@ def _from_moments(
 
 @dataclass(frozen=True, eq=False)
 class ColumnTransform:
-    kind: Literal["rank", "log1p"]
+    kind: Literal["rank", "log1p", "codes"]
     reason: str
-    knots: np.ndarray  # for "rank": values above their normal scores
+    knots: np.ndarray  # values above their normal scores, or two codes above 0 and 1
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self.kind == "log1p":
@@ -150,6 +150,17 @@ def normal_scores(
     return ColumnTransform("rank", reason, np.stack([knots, ndtri(mid_ranks / count)]))
 
 
+def scores_above_zero(sample: np.ndarray, moments: Moments) -> ColumnTransform:
+    """Normal scores, counted from where the zeros end. A negative amount is taken for 0."""
+    positive = np.append(sample[sample > 0], moments.high)
+    knots = choose_knots(positive, moments_of(positive))
+    others = np.count_nonzero(sample <= 0) or 0.5
+    scores = ndtri((others + np.append(0, mid_ranks(positive, knots))) / (others + len(positive)))
+    return ColumnTransform(
+        "rank", "often zero", np.stack([np.append(0, knots), scores - scores[0]])
+    )
+
+
 def _departure(sample: np.ndarray, moments: Moments) -> str | None:
     """A departure must be both large and more than a normal sample of this size would show."""
     count = max(moments.seen, 1)
@@ -184,7 +195,7 @@ def centred_ranks(values: np.ndarray) -> np.ndarray:
 def nearest_seen(transform: ColumnTransform | None, values: np.ndarray) -> np.ndarray:
     """Values that users really have. Only a rank transform remembers any."""
     if transform is None or transform.kind != "rank":
-        return values if transform is None else values.clip(min=0)
+        return values.clip(min=0) if transform and transform.kind == "log1p" else values
     seen = transform.knots[0]
     return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, values)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.calibration import RANKS, calibrate, uniformity
-from benchmarks.prior_draws import WRONG
+from benchmarks.prior_draws import MIXED, WRONG
 from tests.monte_carlo import LEAST_P, LIMIT
 
 
@@ -24,6 +24,13 @@ def test_ranks_are_uniform_and_intervals_cover(case, sampler):
     assert found["p"] > LEAST_P
     for kind in filter(found.get, ("parameters", "groups", "users")):
         assert abs(found[kind] - 0.95) < LIMIT * found[f"{kind} se"]
+
+
+@pytest.mark.thorough
+def test_yes_no_columns_and_counts_have_uniform_ranks():
+    found = calibrate(MIXED, "nuts", 15)
+    assert found["p"] > LEAST_P
+    assert abs(found["users"] - 0.95) < LIMIT * found["users se"]
 
 
 @pytest.mark.thorough

@@ -37,6 +37,9 @@ def on_grid(row, columns, mean=0.0, sd=1.0):
             density *= stats.bernoulli.pmf(value, expit(height))
         elif kind == "count":
             density *= stats.nbinom.pmf(value, 1 / noise, 1 / (1 + noise * np.exp(height)))
+        elif kind == "amount":
+            noisy = stats.logistic(height, noise / stats.logistic.std())
+            density *= noisy.pdf(value) if value else noisy.cdf(0)
         else:
             density *= stats.norm.pdf(value, height, noise)
     return density
@@ -91,6 +94,7 @@ def test_the_user_can_overrule_it():
         ({"likelihoods": {"a": "count"}}, "'a' cannot be 'count': it holds"),
         ({"likelihoods": {"c": "binary"}}, "'c' cannot be 'binary': it holds"),
         ({"likelihoods": {"c": "poisson"}}, "count"),
+        ({"upper_limits": {"a": 100}}, "'a' holds only limits"),
         ({"likelihoods": "count"}, "likelihoods is not a dict"),
         ({"likelihoods": {"c": "count"}, "columns": list("abd")}, "Add it to columns"),
         ({"likelihoods": {"c": "count"}, "outliers": True}, "cannot be combined with outliers"),
@@ -172,8 +176,13 @@ def test_a_fit_is_saved_explained_and_drawn(mixed, tmp_path):
         saved.score(users.assign(b=2))
     with pytest.raises(jb.InputError, match="-1 is not a count"):
         saved.score(users.assign(c=-1))
-    with pytest.raises(jb.InputError, match="likelihoods='normal'"):
-        jb.engagement.sweep(saved, users=100, difference=0.1)
+
+
+@pytest.mark.thorough
+def test_a_sweep_foresees_the_width_of_the_comparison(mixed):
+    compared = mixed[2].compare().iloc[0]
+    planned = jb.engagement.sweep(mixed[2], users=2000, difference=0.3, fits=10, draws=500)
+    assert planned["width"][0] == pytest.approx(compared["high"] - compared["low"], rel=0.06)
 
 
 @pytest.mark.thorough
@@ -214,6 +223,68 @@ def test_intervals_cover_where_normal_columns_would_not(table):
     assert coverage(fit) == pytest.approx(0.95, abs=0.015)
     if table == "rare":
         assert coverage(jb.engagement.fit(users, group="group", likelihoods="normal")) < 0.9
+
+
+def test_any_two_values_are_yes_and_no(mixed, tmp_path):
+    users, _, fit = mixed
+    coded = users.assign(b=users["b"] + 1, e=7.5 * users["e"] - 2)
+    jb.engagement.fit(coded, group="group", draws=500).save(tmp_path / "coded.fit")
+    saved = jb.load(tmp_path / "coded.fit")
+    assert (saved.likelihoods, saved.transforms) == (fit.likelihoods, {})
+    pd.testing.assert_frame_equal(saved.score(coded[:50]), fit.score(users[:50]))
+    np.testing.assert_allclose(saved.predict(coded[:50], "b"), 1 + fit.predict(users[:50], "b"))
+    with pytest.raises(jb.InputError, match="0 is not yes or no. Give 2 or 1"):
+        saved.score(users)
+
+
+def amounts(users, rng, clipped):
+    """Four columns that are mostly 0: the top of a normal, or what those who pay do pay."""
+    theta = rng.normal(size=(users, 1))
+    if clipped:
+        return pd.DataFrame(rng.normal(theta - 1, 0.6, (users, 4)).clip(0)), theta[:, 0]
+    paid = rng.random((users, 4)) < expit(1.5 * theta - 1.5)
+    return pd.DataFrame(paid * rng.lognormal(2 + theta / 2, 0.8, (users, 4))), theta[:, 0]
+
+
+def test_amounts_that_are_often_zero_are_recognised_despite_a_few_refunds():
+    users = amounts(1000, np.random.default_rng(0), clipped=False)[0]
+    users.loc[:3, 0] = -20
+    assert kinds_of(users) == dict.fromkeys("0123", "amount")
+    assert kinds_of(users + 1) == {}
+    assert prepared(users, outliers=True).passed_over == list("0123")
+
+
+def test_the_density_of_amounts_matches_the_grid():
+    columns = [("amount", -1, 0.9, 0.3), ("amount", 0.2, -0.5, 0.8), ("normal", 0, 1, 0.7)]
+    rows = np.array([[0, 0, 0.3], [1.4, 0, 1], [0.1, 2.5, np.nan], [np.nan, 0.6, -2]])
+    kinds, *parameters = zip(*columns, strict=True)
+    centre, loading, noise = np.array(parameters)[..., None]
+    cells = {"values": np.nan_to_num(rows.T), "seen": ~np.isnan(rows.T), "variance": 0 * noise}
+    with jax.enable_x64(True):
+        rule = jax.tree.map(jax.numpy.asarray, latent.rule_of(57))
+        found = jax.jit(latent.log_density, static_argnums=3)(
+            Line(centre, loading, noise**2), cells, rule, kinds
+        )
+    np.testing.assert_allclose(found, np.log([on_grid(r, columns).sum() for r in rows]), atol=1e-3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("clipped", [False, True])
+def test_amounts_are_covered_predicted_and_saved(clipped, tmp_path):
+    users, theta = amounts(3000, np.random.default_rng(0), clipped)
+    jb.engagement.fit(users, draws=500).save(tmp_path / "users.fit")
+    fit, plain = jb.load(tmp_path / "users.fit"), jb.engagement.fit(users, likelihoods="normal")
+    scores, narrow = fit.score(users), plain.score(users)
+    assert pd.Series(theta).between(scores.low, scores.high).mean() == pytest.approx(
+        0.95, abs=0.015
+    )
+    assert pd.Series(theta).between(narrow.low, narrow.high).mean() < (0.8 if clipped else 0.93)
+    assert fit.check().ok
+    predicted = fit.predict(users, "0")
+    assert predicted["prediction"].mean() == pytest.approx(users[0].mean(), rel=0.08)
+    assert np.mean(users[0] > predicted["high"]) == pytest.approx(0.025, abs=0.01)
+    assert fit.explain(users[:100])["0"][users[0] > 0].min() > 0
+    fit.report(tmp_path / "page.html", users, row=3)
 
 
 @pytest.mark.thorough

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
+from jaxbayes.engagement import survey
 from tests.monte_carlo import assert_share
 
 compare_columns = jb.engagement.compare_columns
@@ -65,7 +66,9 @@ def test_covariates_give_least_squares_with_robust_errors():
 
 
 @pytest.mark.parametrize("covariates", [None, ["before"]])
-def test_chunks_give_what_the_whole_table_does(covariates, tmp_path, small_memory):
+def test_chunks_give_what_the_whole_table_does(covariates, tmp_path, small_memory, monkeypatch):
+    # A sample places a covariate's spline, so it must hold every row for the two to agree exactly.
+    monkeypatch.setattr(survey, "_SAMPLE_CELLS", 40_000)
     users = experiment(np.random.default_rng(0), 9000).sort_values("arm", ascending=False)
     users.loc[users.index[::7], "spend"] = np.nan
     users.loc[users.index[1], "spend"] = 5000
@@ -74,8 +77,7 @@ def test_chunks_give_what_the_whole_table_does(covariates, tmp_path, small_memor
         compare_columns(data, group="arm", covariates=covariates, columns=["spend", "retained"])
         for data in (tmp_path / "users.csv", users)
     )
-    slack = 0.005 if covariates else 0  # the hinges of a covariate are placed by a sample
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-6 + 5 * slack, atol=1e-9 + slack)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.thorough
@@ -132,6 +134,7 @@ def test_the_page_says_when_the_score_and_a_column_disagree(tmp_path):
     fit.report(tmp_path / "page.html")
     top = (tmp_path / "page.html").read_text(encoding="utf-8").split("<h2>")[0]
     for text in (
+        "<strong>The score does not tell the whole story",
         "not clearly apart",
         "retained is 0.0",
         "there is one in retained",

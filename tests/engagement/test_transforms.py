@@ -28,7 +28,7 @@ def reason(values, group=None):
 def normal_scores(values, _kind):
     other = np.random.default_rng(0).normal(size=(2, len(values)))
     table = {"x": values, "y": other[0], "z": other[1]}
-    return prepared(table).design.transforms["x"]
+    return prepared(table, likelihoods="normal").design.transforms["x"]
 
 
 @pytest.mark.parametrize("scale", [1e-90, 1, 1e90])
