@@ -1,4 +1,4 @@
-"""Claim: a user's own logistic regression on 1M rows is 20x the fastest peer."""
+"""Claim: a user's own logistic regression on 1M rows is 100x the fastest peer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,12 +20,11 @@ ROWS, BETA = 1_000_000, np.linspace(-1, 1, 10)
 
 
 def run(repeats: int) -> list[dict[str, Any]]:
-    peers = [Contender("NumPyro", _numpyro), Contender("PyMC with nutpie", _nutpie)]
-    peers += [Contender("Stan, precompiled", _stan)] if samplers.has_stan() else []
-    ours = time_side_by_side(
-        [Contender("jaxbayes", _jaxbayes)], partial(_rows, count=ROWS), repeats
-    )
-    timings = [*ours, *(estimate(peer, _rows, ROWS, 3000) for peer in peers)]
+    in_full = [Contender("jaxbayes", _jaxbayes), Contender("NumPyro", _numpyro)]
+    others = [Contender("PyMC with nutpie", _nutpie)]
+    others += [Contender("Stan, precompiled", _stan)] if samplers.has_stan() else []
+    timings = time_side_by_side(in_full, partial(_rows, count=ROWS), repeats)
+    timings += [estimate(peer, _rows, ROWS, 3000) for peer in others]
     return compare_samplers(f"Logistic regression, {ROWS:,} rows, 10 coefficients", timings)
 
 

@@ -14,7 +14,12 @@ from benchmarks.calibration import RANKS, REPLICATIONS
 from benchmarks.scaling import USUAL_ATTRIBUTES, USUAL_USERS
 
 _COLOURS = {"jaxbayes": "#0b62a4", "NumPyro": "#d9730d", "Stan": "#6b6b6b"}
-_SAMPLER_COLOURS = {"nuts": "#0b62a4", "corrected": "#d9730d", "batched": "#2e8540"}
+_SAMPLER_COLOURS = {
+    "nuts": "#0b62a4",
+    "corrected": "#d9730d",
+    "batched": "#2e8540",
+    "hmc": "#8a4fbf",
+}
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
