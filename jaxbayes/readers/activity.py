@@ -1,20 +1,23 @@
 """What each user did in a window of an event log, in all and in random halves of their sessions."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Meta
 
 from jaxbayes.readers.events import EventColumns, EventLog
+from jaxbayes.readers.sessions import Sessions, Totals
 from jaxbayes.readers.times import DAY
+from jaxbayes.threads import core_count, each_on_cores
 
 Period = Literal["week", "month"]
 
-SPLITS = 4
-_EVENTS_AT_ONCE = 3_000_000
+_EVENTS_AT_ONCE, _MOST_AT_ONCE = 1_000_000, 4  # in a batch; and batches
 _EVENTS_A_ROW = 8  # a row of the result takes about as much memory as this many events
 _TREND_DAYS = {"week": 7, "month": 28}
 
@@ -74,24 +77,28 @@ def activity(
         "SELECT batch, min(place), count(*) FROM windows GROUP BY 1 ORDER BY 1"
     ).fetchall()
     step = max(1, int(sum(count for *_, count in batches) / most_halved)) if most_halved else 0
-    for batch, before, count in batches:
-        rows = sql(
-            f"SELECT {', '.join(['id, label, greatest(joined, low), first', *about.values()])} "
-            f"FROM windows {'LEFT JOIN earlier USING (id)' * (window.opens > window.start)} "
-            f"WHERE batch = {batch} ORDER BY place"
-        ).to_arrow_table()
-        sql(
-            f"CREATE OR REPLACE TEMP TABLE own AS SELECT (place - {before})::INTEGER AS row, "
-            f"e.* EXCLUDE (id, label, t, joined), high - t AS age, (t - low) // {7 * DAY} AS week "
-            f"{', hash(e.id, session) AS seed' * window.split_by_ids} FROM events e JOIN windows w "
-            f"ON e.id = w.id AND t >= low AND t < high WHERE batch = {batch}"
-        )
-        found = _totals(log, columns, window, count, step)
-        signals = {name: views[0] for name, views in found.items()}
-        halves = {name: np.array(views[1:]) for name, views in found.items()}
-        ids, labels, joined, first, *others = rows.columns
-        described = dict(zip(about, others, strict=True))
-        yield Activity(ids, labels, signals, halves, described, joined.to_numpy(), first.to_numpy())
+    with tempfile.TemporaryDirectory(dir=log.folder) as folder:
+        _set_apart(log, columns, window, Path(folder, "events"))
+
+        def totals(batch: tuple[int, int, int]) -> dict[str, Totals]:
+            files = Path(folder, "events", f"batch={batch[0]}").glob("*.parquet")
+            return _totals(_read(files), *batch[1:], step, columns, window, _places(log))
+
+        threads = min(core_count(), _MOST_AT_ONCE)
+        for (batch, *_), found in zip(
+            batches, each_on_cores(totals, batches, threads), strict=True
+        ):
+            rows = sql(
+                f"SELECT {', '.join(['id, label, greatest(joined, low), first', *about.values()])} "
+                f"FROM windows {'LEFT JOIN earlier USING (id)' * (window.opens > window.start)} "
+                f"WHERE batch = {batch} ORDER BY place"
+            ).to_arrow_table()
+            signals, halves = ({name: both[k] for name, both in found.items()} for k in (0, 1))
+            ids, labels, joined, first, *others = rows.columns
+            described = dict(zip(about, others, strict=True))
+            yield Activity(
+                ids, labels, signals, halves, described, joined.to_numpy(), first.to_numpy()
+            )
 
 
 def _about(log: EventLog, columns: EventColumns, window: Window) -> dict[str, str]:
@@ -181,78 +188,61 @@ def _label(time: str, period: str) -> str:
     return f"strftime(date_trunc('{period}', {time}), '{format}')"
 
 
-def _split_sessions(log: EventLog, places: list[int], step: int, by_ids: bool) -> None:
-    """The table `sessions`, whose bits in `halves` say which halves each one is in.
-
-    The splits are seeded by what the user did and when, so the spelling of ids cannot move them.
-    """
-    mask = 2**SPLITS - 1
-    sums = "".join(f", fsum(s{index}) AS s{index}" for index in range(len(places)))
-    ties = "".join(f", round(s{index}, {digits})" for index, digits in enumerate(places))
-    seed = f"hash(hash(row_number() OVER user_) // 2 + sum(age // {DAY}) OVER user_)"
-    if by_ids:
-        sums, seed = f"{sums}, seed", "seed"
-    totals = f"SELECT row, session, count(*) AS events, min(age) AS age{sums} FROM own GROUP BY ALL"
-    halved = f"row % {step} = 0" if step else "false"
+def _set_apart(log: EventLog, columns: EventColumns, window: Window, folder: Path) -> None:
+    """Each batch's events in files of their own, so that the log is read only once."""
+    kept = ["batch", "place", "session", "high - t AS age"]
+    kept += [f"s{index}" for index in range(len(columns.sums))]
+    kept += [f"if(d{k} IS NULL, NULL, hash(d{k})) AS d{k}" for k in range(len(columns.distinct))]
+    kept += ["hash(e.id, session) AS seed"] * window.split_by_ids
+    period = f"day - floor(low / {DAY})" if columns.session else f"(t - low) // {7 * DAY}"
     log.database.sql(
-        f"CREATE OR REPLACE TEMP TABLE sessions AS WITH totals AS MATERIALIZED ({totals}) "
-        f"SELECT * EXCLUDE (side), side | (xor(side, {mask}) << {SPLITS}) AS halves FROM ("
-        f"SELECT *, ({seed} >> 24 & {mask})::INTEGER AS side FROM totals "
-        f"WHERE {halved} WINDOW user_ AS "
-        f"(PARTITION BY row ORDER BY age DESC, events{ties} "
-        "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) "
-        f"UNION ALL SELECT *, 0 FROM totals WHERE NOT {halved}"
-    )
+        f"SELECT {', '.join(kept)}, ({period})::INTEGER AS period FROM events e JOIN windows w "
+        "ON e.id = w.id AND t >= low AND t < high"
+    ).write_parquet(str(folder), partition_by=["batch"], compression="uncompressed")
+
+
+def _read(files: Iterable[Path]) -> pa.Table | None:
+    import pyarrow.parquet as pq
+
+    tables = [pq.ParquetFile(file).read() for file in files]
+    return pa.concat_tables(tables) if tables else None
 
 
 def _totals(
-    log: EventLog, columns: EventColumns, window: Window, count: int, step: int
-) -> dict[str, list[np.ndarray]]:
-    """Each signal, for whole rows and then for each half of every `step`-th row."""
+    events: pa.Table | None,
+    before: int,
+    count: int,
+    step: int,
+    columns: EventColumns,
+    window: Window,
+    places: list[int],
+) -> dict[str, Totals]:
+    """The signals of `count` rows, of which the first is at the place `before`."""
 
-    def fetched(query: str) -> dict[str, Any]:
-        found = log.database.sql(query).fetchnumpy()
-        return {name: np.asarray(values) for name, values in found.items()}
+    def column(name: str, kind: type) -> np.ndarray:
+        return events[name].to_numpy() if events else np.zeros(0, kind)
 
-    def by(key: str) -> dict[str, Any]:
-        return fetched(
-            "SELECT row, coalesce(bit_or(halves), 0) AS halves FROM own LEFT JOIN "
-            "(SELECT row, session, halves FROM sessions WHERE halves > 0) USING (row, session) "
-            f"WHERE {key} IS NOT NULL GROUP BY row, {key}"
-        )
+    def codes(name: str) -> np.ndarray:
+        if not events:
+            return np.zeros(0, int)
+        return events[name].combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
 
-    def views(found: dict[str, Any]) -> list[tuple[Any, np.ndarray, int]]:
-        """Which entries count, their rows, and how many rows there are."""
-        chosen = np.flatnonzero(found["row"] % step == 0) if step else np.arange(0)
-        halves = (
-            chosen[found["halves"][chosen] >> half & 1 > 0]
-            for half in range(2 * SPLITS * bool(step))
-        )
-        return [(slice(None), found["row"], count)] + [
-            (half, found["row"][half] // step, -(-count // step)) for half in halves
-        ]
-
-    def counted(key: str) -> list[np.ndarray]:
-        return [np.bincount(rows, minlength=size) for _, rows, size in views(by(key))]
-
-    places = _places(log)
-    _split_sessions(log, places, step, window.split_by_ids)
-    sessions = fetched("SELECT * EXCLUDE (session) FROM sessions")
-    parts = views(sessions)
-
-    def added(name: str) -> list[np.ndarray]:
-        return [np.bincount(rows, sessions[name][some], size) for some, rows, size in parts]
-
-    found = {"sessions": [np.bincount(rows, minlength=size) for _, rows, size in parts]}
-    found["events"] = added("events")
+    sessions = Sessions(
+        count,
+        step,
+        (column("place", int) - before).astype(np.int32),
+        column("session", np.uint64),
+        column("age", int),
+        [(column(f"s{index}", float), digits) for index, digits in enumerate(places)],
+        column("seed", np.uint64) if window.split_by_ids else None,
+    )
+    found = {"sessions": sessions.added(), "events": sessions.added(sessions.events)}
     if columns.session or window.days >= 14:
-        found[f"active_{'days' if columns.session else 'weeks'}"] = counted(
-            "day" if columns.session else "week"
-        )
-    for index, term in enumerate(columns.sums):
-        found[f"total_{term}"] = [total.round(places[index]) for total in added(f"s{index}")]
-    found |= {f"distinct_{name}": counted(f"d{i}") for i, name in enumerate(columns.distinct)}
-    found["days_since_last"] = [np.full(size, float(window.days)) for *_, size in parts]
-    for latest, (some, rows, _) in zip(found["days_since_last"], parts, strict=True):
-        np.minimum.at(latest, rows, sessions["age"][some] / DAY)
-    return found
+        active = f"active_{'days' if columns.session else 'weeks'}"
+        found[active] = sessions.distinct(column("period", int))
+    for term, sums, digits in zip(columns.sums, sessions.sums, places, strict=True):
+        whole, halves = sessions.added(sums)
+        found[f"total_{term}"] = whole.round(digits), halves.round(digits)
+    for index, name in enumerate(columns.distinct):
+        found[f"distinct_{name}"] = sessions.distinct(codes(f"d{index}"))
+    return found | {"days_since_last": sessions.least(sessions.age / DAY, float(window.days))}

@@ -53,6 +53,7 @@ class EventLog:
     """`database` has the view `events`: id, t, session, day, s0.., d0.., label and joined."""
 
     database: "duckdb.DuckDBPyConnection"
+    folder: str  # for scratch files
     source: str
     user: str  # as the log spells it
     counts: Counter[str]  # of the events, and of each kind that needs a mention
@@ -106,7 +107,9 @@ def open_log(data: Any, columns: EventColumns) -> Iterator[EventLog]:
                 raise InputError(f"{source.head.source} has no event with a user and a time.")
             name = source.head.find(columns.user)
             order = [] if columns.group is None else source.head.stated_order(columns.group)
-            yield EventLog(database, source.head.source, name, counts, first, last, largest, order)
+            yield EventLog(
+                database, folder, source.head.source, name, counts, first, last, largest, order
+            )
 
 
 def _set_down(source: Source, columns: EventColumns, path: Path) -> Counter[str]:
