@@ -121,7 +121,7 @@ def _all_roughness(terms: Terms, blocks: Blocks) -> jax.Array:
     def fill(index: jax.Array, table: jax.Array) -> jax.Array:
         return table.at[index].set(_roughness(terms(blocks.at(index)[0])))
 
-    return jax.lax.fori_loop(*blocks.span, fill, jnp.zeros(blocks.weights.shape))
+    return jax.lax.fori_loop(blocks.span[0], blocks.span[1], fill, jnp.zeros(blocks.weights.shape))
 
 
 def _foremost(terms: Terms, blocks: Blocks, size: int, stream: jax.Array) -> list[jax.Array]:
@@ -138,7 +138,7 @@ def _foremost(terms: Terms, blocks: Blocks, size: int, stream: jax.Array) -> lis
         return [each[order[:size]] for each in both]
 
     nothing = [jnp.zeros(size, np.int64), jnp.full(size, np.inf), jnp.zeros(size)]
-    return jax.lax.fori_loop(*blocks.span, merge, nothing)
+    return jax.lax.fori_loop(blocks.span[0], blocks.span[1], merge, nothing)
 
 
 def _roughness(terms: jax.Array) -> jax.Array:

@@ -272,7 +272,7 @@ def _pick(stream: jax.Array, pool: jax.Array, count: jax.Array, table: AliasTabl
                 free &= ~(Word(1) << song - first_song)  # a shift past the word gives 0
             return free, proposals(stream, step + 1, wanted)
 
-        first = proposals(stream, np.int32(0), wanted := wanted.astype(np.int64))
+        first = proposals(stream, jnp.int32(0), wanted := wanted.astype(np.int64))
         return jax.lax.fori_loop(np.int32(0), picks.steps_for(wanted), strike, (free, first))[0]
 
     # A round proposes only as many songs as are still wanted, so it cannot pick too many.
