@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -77,17 +78,14 @@ def activity(
         "SELECT batch, min(place), count(*) FROM windows GROUP BY 1 ORDER BY 1"
     ).fetchall()
     step = max(1, int(sum(count for *_, count in batches) / most_halved)) if most_halved else 0
-    with tempfile.TemporaryDirectory(dir=log.folder) as folder:
-        _set_apart(log, columns, window, Path(folder, "events"))
+    _set_apart(log, columns, window, folder := Path(tempfile.mkdtemp(dir=log.folder)))
 
-        def totals(batch: tuple[int, int, int]) -> dict[str, Totals]:
-            files = Path(folder, "events", f"batch={batch[0]}").glob("*.parquet")
-            return _totals(_read(files), *batch[1:], step, columns, window, _places(log))
+    def totals(batch: tuple[int, int, int]) -> dict[str, Totals]:
+        files = (folder / f"batch={batch[0]}").glob("*.parquet")
+        return _totals(_read(files), *batch[1:], step, columns, window, _places(log))
 
-        threads = min(core_count(), _MOST_AT_ONCE)
-        for (batch, *_), found in zip(
-            batches, each_on_cores(totals, batches, threads), strict=True
-        ):
+    with closing(each_on_cores(totals, batches, min(core_count(), _MOST_AT_ONCE))) as totalled:
+        for (batch, *_), found in zip(batches, totalled, strict=True):
             rows = sql(
                 f"SELECT {', '.join(['id, label, greatest(joined, low), first', *about.values()])} "
                 f"FROM windows {'LEFT JOIN earlier USING (id)' * (window.opens > window.start)} "
