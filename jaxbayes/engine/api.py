@@ -259,7 +259,9 @@ def _fit(model: Model, options: _Options, checkpoint: PathLike | None) -> Poster
         return _run(options, checkpoint, model, SAMPLERS[options.sampler], model)
     from jaxbayes.engine.hierarchy.fitting import sample_effects  # pandas is slow to import
 
-    return sample_effects(model, options.sampler, checkpoint, partial(_run, options))
+    return sample_effects(
+        model, options.sampler, options.memory, checkpoint, partial(_run, options)
+    )
 
 
 def _run(
@@ -280,7 +282,7 @@ def _run(
         return [model.layout, digests, *jax.tree.leaves(model.data), rows and rows.checksums]
 
     def supply_on(placement: Placement) -> Supply | None:
-        hold = options.sampler == "nuts"
+        hold = options.sampler == "nuts" or model.row_size > 1  # packs are slow to put together
         return Supply(rows, density, placement, options.memory, hold=hold) if rows else None
 
     def run(placement: Placement, supply: Supply | None) -> Posterior:

@@ -15,6 +15,7 @@ from jaxbayes.engine.subsample import Subsample
 from jaxbayes.errors import InputError
 
 Chunk = dict[Any, np.ndarray]  # the columns, and the weights under the key WEIGHT
+Kinds = dict[str, tuple[str, tuple[int, ...]]]
 
 WEIGHT = None
 ALWAYS_HELD_BYTES = 2**28
@@ -144,19 +145,12 @@ class Rows:
     def _converted(self) -> Iterator[Chunk]:
         kinds = None
         for rows in self._read():
-            if self.streamed and _is_empty(rows):
+            if self.streamed and is_empty(rows):
                 continue
             columns = as_rows(rows)
             if self.streamed:  # a reader may fill the same buffer again
                 columns = {name: column.copy("K") for name, column in columns.items()}
-            found = {
-                name: (column.dtype.name, column.shape[1:]) for name, column in columns.items()
-            }
-            if found != (kinds := kinds or found):
-                raise InputError(
-                    f"The chunks of rows differ: one has the columns {kinds}, and another {found}. "
-                    "Give them all the same names, types and shapes."
-                )
+            kinds = same_kinds(columns, kinds)
             count = len(next(iter(columns.values())))
             yield {**columns, WEIGHT: as_weights(self._weights, count)}
 
@@ -168,6 +162,17 @@ class Rows:
                     "same order, each time it is called."
                 )
             yield chunk
+
+
+def same_kinds(columns: Chunk, before: Kinds | None) -> Kinds:
+    """The type and shape of each column's entries, which must be those of the chunks `before`."""
+    found = {name: (column.dtype.name, column.shape[1:]) for name, column in columns.items()}
+    if before and found != before:
+        raise InputError(
+            f"The chunks of rows differ: one has the columns {before}, and another {found}. "
+            "Give them all the same names, types and shapes."
+        )
+    return found
 
 
 def _sample_size(chunk: Chunk) -> int:
@@ -189,6 +194,6 @@ def _joined(chunks: list[Chunk]) -> Chunk:
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
-def _is_empty(rows: Table) -> bool:
+def is_empty(rows: Table) -> bool:
     first = next(iter(rows.values()), ()) if isinstance(rows, dict) else rows
     return hasattr(first, "__len__") and not len(first)

@@ -1,3 +1,5 @@
+import tempfile
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -268,6 +270,17 @@ def test_chunks_and_weights_give_what_repeated_rows_give():
     assert_matches_the_grid(sample(intercepts(counted, weights=counted.pop("count"))), rows)
     chunks = lambda: (table[k : k + 300] for k in range(0, 1500, 300))  # noqa: E731
     assert_matches_the_grid(sample(intercepts(chunks)), rows)
+
+
+@pytest.mark.thorough
+def test_chunks_that_exceed_the_memory_are_kept_on_disk(tmp_path, monkeypatch):
+    rows, _ = outcomes([3, 6] * 10_000, 1.2)
+    table = pd.DataFrame(rows)
+    model = intercepts(lambda: (table[k : k + 7000] for k in range(0, len(table), 7000)))
+    assert_matches_the_grid(sample(model, memory=2**-11), rows)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(jb.InputError, match=r"Cannot keep the rows in .* set TMPDIR"):
+        sample(model, memory=2**-11)
 
 
 @pytest.mark.thorough

@@ -28,6 +28,7 @@ from jaxbayes.engine.transforms import Params
 _FEWEST_GROUPS = 64  # in the largest factor; fewer are sampled whole in less time than the proof
 _FEWEST_IN_OTHERS = 10
 _MOST_TRIES = 4
+_PROVED_AT_ONCE = 2**14  # rows
 
 
 class UnprovedError(Exception):
@@ -161,7 +162,10 @@ class _Split:
             cause = (str(error).splitlines() or [type(error).__name__])[0][:120]
             raise UnprovedError(f"the model does not run on a single group ({cause})") from None
         columns, weights = self._columns()
-        if not agrees(self.inspection, self._in_parts, {}, (columns, weights, self.data)):
+        # The rows that the model was given go to the device once, for both sides of the proof.
+        own = {name: values for name, values in self.long.items() if len(values) == self.rows}
+        others = {name: v for name, v in columns.items() if name not in map(_column, own)}
+        if not agrees(self.inspection, self._in_parts, own, (others, weights, self.data)):
             raise UnprovedError("a row's density or a group's prior depends on other groups")
         effects = {
             name: Effect(
@@ -269,22 +273,30 @@ class _Split:
         own = {name: params[_column(name)] for name in self._given(grouping)}
         return self._sum([site], params, seen, data | own)
 
-    def _in_parts(self, params: Params, _: Inputs, given: Tree) -> jax.Array:
+    def _in_parts(self, params: Params, inputs: Inputs, given: Tree) -> jax.Array:
         """Each row takes its share of its groups' priors."""
         columns, weights, data = given
         by_group = {name: jnp.moveaxis(params[name], axis, 0) for name, axis in self.axes.items()}
         sizes = [jnp.bincount(columns[g.index], length=g.count) for g in self.groupings]
 
-        def of_row(row: Inputs, weight: jax.Array) -> jax.Array:
+        def of_row(number: jax.Array) -> jax.Array:
+            row = {name: values[number] for name, values in columns.items()}
+            place = jnp.where(number < self.rows, number, 0)
+            row |= {_column(name): values[place] for name, values in inputs.items()}
             own = {name: by_group[name][row[g.index]] for g in self.groupings for name in g.sites}
-            total = weight * self._of_row({**params, **own}, row, data)
+            total = weights[number] * self._of_row({**params, **own}, row, data)
             for each, size in zip(self.groupings, sizes, strict=True):
                 for site in each.sites:
                     prior = self._group_prior(each, site, {**params, **own, **row}, own[site], data)
                     total += prior / size[row[each.index]]
             return total
 
-        return self._prior(params, data) + jax.vmap(of_row)(columns, weights).sum()
+        def of_block(start: jax.Array) -> jax.Array:
+            numbers = start + jnp.arange(min(len(weights), _PROVED_AT_ONCE))
+            return jnp.where(numbers < len(weights), jax.vmap(of_row)(numbers), 0.0).sum()
+
+        starts = jnp.arange(0, len(weights), _PROVED_AT_ONCE)
+        return self._prior(params, data) + jax.lax.map(of_block, starts).sum()
 
 
 def _joins(link: np.ndarray, inner: EffectSite, outer: EffectSite) -> bool:

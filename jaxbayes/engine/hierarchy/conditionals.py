@@ -237,7 +237,7 @@ class Conditionals:
     def _chunk(self, packs: np.ndarray) -> "_Chunk":
         """With the peaks under one draw, from which those under the others take a step or two."""
         padded = np.resize(packs, self._lanes)
-        columns = {name: np.moveaxis(v[padded], 0, -1) for name, v in self.form.packs.items()}
+        columns = {name: np.moveaxis(v, 0, -1) for name, v in self.form.packs(padded).items()}
         zeros = np.zeros((self.form.first_rule.width, *columns["filled"].shape))
         with jax.enable_x64(True):
             chunk = _Chunk(self._lanes, place("auto", large=False).put(columns), zeros)

@@ -2,9 +2,12 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
+from tempfile import TemporaryFile, gettempdir
+from typing import IO
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +29,11 @@ from jaxbayes.engine.density import Density
 from jaxbayes.engine.effects import Effect
 from jaxbayes.engine.hierarchy.hoisting import RowDensity
 from jaxbayes.engine.model import Model
-from jaxbayes.engine.rows import Rows
+from jaxbayes.engine.rows import Chunk, Kinds, Rows, is_empty, same_kinds
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import InputError
+
+_COPIES = 3  # of the rows, in a fit: as they came, in packs, and in blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +93,11 @@ class Hierarchy:
     factors: dict[str, Factor]
 
     @classmethod
-    def of(cls, model: Model) -> "Hierarchy":
+    def of(cls, model: Model, memory: float) -> "Hierarchy":
+        """Chunks of rows that take more bytes than `memory` are kept on disk."""
         effects = model.effects or {}
         groupings = list(dict.fromkeys(tuple(effect.by) for effect in effects.values()))
-        columns, coded = read_groups(model.rows, groupings)
+        columns, coded = read_groups(model.rows, groupings, memory)
         if cluster.size() > 1:
             codes = coded[groupings[0]][0]
             if len(set(cluster.gathered(partial(zlib.crc32, codes.tobytes())))) > 1:
@@ -196,17 +202,11 @@ class Hierarchy:
 
 
 def read_groups(
-    rows: Table, groupings: Sequence[tuple[str, ...]]
+    rows: Table, groupings: Sequence[tuple[str, ...]], memory: float
 ) -> tuple[dict[str, np.ndarray], dict[tuple[str, ...], tuple[np.ndarray, pd.Index]]]:
     """The numeric columns; and for each grouping, every row's group and the groups' labels."""
     names = list(dict.fromkeys(name for by in groupings for name in by))
-    tables = [*_split(rows() if callable(rows) else [rows], names)]
-    if not tables:
-        raise InputError("rows gave no rows. It must return a fresh iterator on each call.")
-    columns, labels = tables[0]
-    if len(tables) > 1:  # a group's rows may lie in any chunks, so all are held
-        columns = {name: np.concatenate([part[name] for part, _ in tables]) for name in columns}
-        labels = pd.concat([part for _, part in tables], ignore_index=True)
+    columns, labels = _joined(rows(), names, memory) if callable(rows) else _split(rows, names)
     return columns, {by: _coded(labels[list(by)]) for by in groupings}
 
 
@@ -214,25 +214,58 @@ def if_any(data: Tree) -> tuple[Tree, ...]:
     return () if data is None else (data,)
 
 
-def _split(
-    tables: Iterator[Table] | list[Table], names: list[str]
-) -> Iterator[tuple[dict[str, np.ndarray], pd.DataFrame]]:
-    for table in tables:
-        present = column_names(table)
-        if missing := [name for name in names if name not in present]:
-            raise InputError(
-                f"An effect is by {missing[0]!r}, but rows has only the columns {listed(present)}."
-            )
-        labels = {name: _as_labels(name, table[name]) for name in names}
-        text = [name for name in names if labels[name].dtype.kind not in "biuf"]
-        blanks = {name: np.broadcast_to(0, len(labels[name])) for name in text}
-        if not any(map(len, labels.values())) and not isinstance(tables, list):
-            continue
-        columns = as_rows({name: blanks.get(name, table[name]) for name in present})
-        # A reader may fill the same buffer again.
-        copy = not isinstance(tables, list)
-        kept = {n: c.copy() if copy else c for n, c in columns.items() if n not in text}
-        yield kept, pd.DataFrame(labels, copy=copy)
+def _split(table: Table, names: list[str]) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
+    """The numeric columns, and the labels."""
+    present = column_names(table)
+    if missing := [name for name in names if name not in present]:
+        raise InputError(
+            f"An effect is by {missing[0]!r}, but rows has only the columns {listed(present)}."
+        )
+    labels = {name: _as_labels(name, table[name]) for name in names}
+    text = [name for name in names if labels[name].dtype.kind not in "biuf"]
+    blanks = {name: np.broadcast_to(0, len(labels[name])) for name in text}
+    columns = as_rows({name: blanks.get(name, table[name]) for name in present})
+    return {n: c for n, c in columns.items() if n not in text}, pd.DataFrame(labels, copy=False)
+
+
+def _joined(
+    chunks: Iterable[Table], names: list[str], memory: float
+) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
+    """A group's rows may lie in any chunks, so all are kept: in temporary files, if large."""
+    labels, kinds, held, size = list[pd.DataFrame](), Kinds(), list[Chunk](), 0
+    with ExitStack() as stack:
+        files: dict[str, IO[bytes]] = {}
+        for chunk in (chunk for chunk in chunks if not is_empty(chunk)):
+            columns, own = _split(chunk, names)
+            kinds, size = same_kinds(columns, kinds), size + sum(c.nbytes for c in columns.values())
+            labels.append(own.copy())  # a reader may fill the same buffer again
+            held.append({name: column.copy() for name, column in columns.items()})
+            if size > memory / _COPIES:
+                _move_to_files(held, files, stack)
+        if not labels:
+            raise InputError("rows gave no rows. It must return a fresh iterator on each call.")
+        count = sum(map(len, labels))
+        columns = {
+            name: np.asarray(np.memmap(files[name], kind, "r", shape=(count, *shape)))
+            if files
+            else np.concatenate([part.pop(name) for part in held])
+            for name, (kind, shape) in kinds.items()
+        }
+    return columns, pd.concat(labels, ignore_index=True)
+
+
+def _move_to_files(held: list[Chunk], files: dict[str, IO[bytes]], stack: ExitStack) -> None:
+    try:
+        for name, column in (pair for chunk in held for pair in chunk.items()):
+            if name not in files:
+                files[name] = stack.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
+            column.tofile(files[name])
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the rows in {gettempdir()}: {error.strerror or error}. Free some space "
+            "there, or set TMPDIR to a folder with more."
+        ) from None
+    held.clear()
 
 
 def _as_labels(name: str, column: object) -> pd.Series:

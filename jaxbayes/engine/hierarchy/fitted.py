@@ -51,7 +51,7 @@ class Fitted(Model):
     @classmethod
     def for_positions(cls, model: Model, size: int) -> Model:
         """The form that has positions of this size, if either has."""
-        whole = Form(Hierarchy.of(model))
+        whole = Form(Hierarchy.of(model, math.inf))
         return cls.of(whole if whole.layout.size == size else Form.integrated(whole.hierarchy))
 
     @property
@@ -127,7 +127,7 @@ class Fitted(Model):
             return hierarchy.model.predict(positions, seed)  # which says what is missing
         columns, coded = hierarchy.columns, {f.by: (f.codes, f.labels) for f in factors.values()}
         if rows is not None:
-            columns, coded = read_groups(rows, list(coded))
+            columns, coded = read_groups(rows, list(coded), math.inf)
         codes, vectors = {n: coded[f.by][0] for n, f in factors.items()}, dict[str, np.ndarray]()
         for name, factor in factors.items():
             known = _places(coded[factor.by][1], factor)

@@ -86,9 +86,11 @@ class WithEffects:
         return tuner.plain(replace(draws, notes=(tuner.note(error), *draws.notes)))
 
 
-def sample_effects(model: Model, sampler: str, checkpoint: PathLike | None, run: Run) -> Posterior:
+def sample_effects(
+    model: Model, sampler: str, memory: float, checkpoint: PathLike | None, run: Run
+) -> Posterior:
     """Integrate the largest factor out if that can be done exactly enough, or else sample it."""
-    hierarchy, notes = Hierarchy.of(model), tuple[str, ...]()
+    hierarchy, notes = Hierarchy.of(model, memory), tuple[str, ...]()
 
     def attempt(form: Form, path: PathLike | None) -> Posterior:
         fitted = Fitted.of(form, notes)

@@ -22,11 +22,13 @@ from jaxbayes.engine.hierarchy.quadrature import (
     log_integrals,
     newton_step,
 )
-from jaxbayes.engine.model import Model
+from jaxbayes.engine.model import Model, RowSource
+from jaxbayes.engine.rows import ALWAYS_HELD_BYTES
 from jaxbayes.engine.transforms import Array, Layout, Params
 
 _FIRST_POINTS = {1: 7, 2: 5, 3: 3, 4: 3}  # by the width of a group's vector
 WIDEST_INTEGRATED = max(_FIRST_POINTS)
+_GATHERED_BYTES = 2**24
 _IN_BOUNDS = "promise_in_bounds"
 
 
@@ -113,7 +115,7 @@ class Form:
             log_likelihood=self._of_packs if self.packing else self._of_row,
             log_prior=self._log_prior,
             precompute=self._for_rows,
-            rows=self.packs if self.packing else self._rows(slice(None)),
+            rows=self._pack_rows() if self.packing else self._rows(slice(None)),
             weights=None if self.packing else hierarchy.weights,
             vectorised=bool(self.packing),
             data=self.data,
@@ -121,18 +123,40 @@ class Form:
             row_size=max(2, round(len(hierarchy.weights) / packs)) if packs else 1,
         )
 
-    @cached_property
-    def packs(self) -> dict[str, np.ndarray]:
+    def packs(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """Columns of shape (pack, ..., place or slot)."""
-        packing, factor, weights = self.packing, self.hierarchy.largest, self.hierarchy.weights
+        if self._all_packs is None:
+            return self._gathered(chosen)
+        return {name: values[chosen] for name, values in self._all_packs.items()}
+
+    @cached_property
+    def _all_packs(self) -> dict[str, np.ndarray] | None:
+        """Unless one more copy of the rows would be a burden."""
+        assert self.packing is not None
+        large = self._pack_bytes * (count := len(self.packing.groups)) > ALWAYS_HELD_BYTES
+        in_chunks = callable(self.hierarchy.model.rows)
+        return None if large or in_chunks else self._gathered(np.arange(count))
+
+    @cached_property
+    def _pack_bytes(self) -> int:
+        return sum(values.nbytes for values in self._gathered(np.arange(1)).values())
+
+    def _pack_rows(self) -> RowSource:
+        assert self.packing is not None
+        every = np.arange(len(self.packing.groups))
+        pieces = np.array_split(every, 1 + len(every) * self._pack_bytes // _GATHERED_BYTES)
+        return self._all_packs or (lambda: map(self._gathered, filter(len, pieces)))
+
+    def _gathered(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        packing, factor = self.packing, self.hierarchy.largest
         assert packing is not None
-        columns = self._rows(packing.rows, but=factor.name)
-        columns["row weight"] = weights[packing.rows] * packing.real
-        columns |= {f"given {name}": v[packing.groups] for name, v in factor.given.items()}
-        columns |= {f"parent {name}": v[packing.groups] for name, v in factor.parents.items()}
-        columns["filled"] = packing.filled
-        columns = {name: np.moveaxis(values, 1, -1) for name, values in columns.items()}
-        return columns | {"pack": np.arange(len(packing.groups))}
+        rows, groups = packing.rows[chosen], packing.groups[chosen]
+        columns = self._rows(rows, but=factor.name)
+        columns["row weight"] = self.hierarchy.weights[rows] * packing.real[chosen]
+        columns |= {f"given {name}": v[groups] for name, v in factor.given.items()}
+        columns |= {f"parent {name}": v[groups] for name, v in factor.parents.items()}
+        columns["filled"] = packing.filled[chosen]
+        return {name: np.moveaxis(v, 1, -1) for name, v in columns.items()} | {"pack": chosen}
 
     def values(self, params: Params, data: Tree) -> tuple[dict[str, jax.Array], jax.Array]:
         """The sampled effects as (entry, group), and their log prior with the Jacobian.
@@ -228,13 +252,18 @@ class Form:
         columns |= {f"row group {name}": f.codes for name, f in factors if name != but}
         if isinstance(rows, slice):
             return columns
-        return {name: column.take(rows, axis=0) for name, column in columns.items()}
+        return {name: _taken(column, rows) for name, column in columns.items()}
 
 
 def _side_by_side(function: Tree, shape: tuple[int, ...], *arguments: Tree) -> jax.Array:
     """`function` for each item of arrays whose last axes have this shape."""
     flat = jax.tree.map(lambda a: a.reshape(*a.shape[: a.ndim - len(shape)], -1), arguments)
     return jax.vmap(function, -1)(*flat).reshape(shape)
+
+
+def _taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`take` is the quicker, but would first copy the whole of a column that has strides."""
+    return column.take(rows, axis=0) if column.flags.c_contiguous else column[rows]
 
 
 def _look_up(table: jax.Array, codes: jax.Array) -> jax.Array:

@@ -68,7 +68,7 @@ class RowDensity:
         host, count = place("auto", large=False), len(table[self.names[0]])
         program = compiled(self, lambda: host.on_demand(jax.vmap(of_row)))
         pieces = (np.arange(k, k + _ROWS_AT_ONCE) for k in range(0, count, _ROWS_AT_ONCE))
-        parts = [program({n: table[n].take(p, 0, mode="clip") for n in self.names}) for p in pieces]
+        parts = [program({n: table[n][p.clip(max=count - 1)] for n in self.names}) for p in pieces]
         return found | {n: np.concatenate([part[n] for part in parts])[:count] for n in parts[0]}
 
     def __call__(self, params: Params, row: Params, data: Tree) -> Array:

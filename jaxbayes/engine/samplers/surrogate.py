@@ -238,7 +238,8 @@ def _sizes(target: Target) -> tuple[int, int]:
     """The rows to pick at first, and at the most."""
     assert target.supply is not None
     most = min(target.packs // 3, _MOST_PICKED_BYTES // target.supply.rows.row_bytes)
-    return min(most, max(_USUALLY_PICKED, 800 * target.size)), most
+    usual = max(_USUALLY_PICKED, 800 * target.size) // min(target.density.row_size, 64)
+    return min(most, usual), most
 
 
 def _given_up(reason: str) -> Declined:
