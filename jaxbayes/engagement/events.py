@@ -144,6 +144,13 @@ def fit_events(
             f"{log.source} has only one {cohort or trend} of users to compare{why}. "
             "Give a longer log, or shorter periods or windows."
         )
+    idle = np.count_nonzero(rows.signals["sessions"] == 0)
+    if trend and options.get("curve") == "piecewise" and idle > len(rows.ids) / 2:
+        raise InputError(
+            f"curve='piecewise' cannot be fitted to this trend: {idle / len(rows.ids):.0%} of its "
+            f"user-{trend}s have no event, and a curve that is flat there leaves the {trend}s' "
+            "means undetermined. Leave curve out."
+        )
     labels = rows.labels if trend else _in_order(rows.labels, log.order)
     covariates = {} if trend else _independent(rows.about)
     table = plan.table(log.source, log.user, rows._replace(labels=labels, about=covariates))
@@ -157,7 +164,7 @@ def fit_events(
         likelihoods="normal",
         **options,
     )
-    if idle := np.count_nonzero(rows.signals["sessions"] == 0):
+    if idle:
         unit = f" user-{trend}s" if trend else ""
         remarks.append(f"Kept with no event in their window: {idle:,} of {len(rows.ids):,}{unit}.")
     step = max(1, len(rows.ids) // _MOST_HALVED)

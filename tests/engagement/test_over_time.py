@@ -203,6 +203,7 @@ def test_users_who_join_late_are_scored_for_their_own_time(whole):
         ({"before": LAUNCH, "trend": "month"}, "needs a group"),
         ({"before": "2024-01-15", "trend": "month", "group": "arm"}, "no whole month before"),
         ({"joined": "at", "trend": "week"}, "joined cannot be combined"),
+        ({"trend": "week", "curve": "piecewise"}, "user-weeks have no event"),
         ({"cohort": "week", "group": "arm"}, "only one of"),
     ],
 )
