@@ -32,6 +32,7 @@ from jaxbayes.engagement.metrics import Metrics
 from jaxbayes.engagement.pseudo_rows import (
     PseudoRows,
     compress,
+    distinct_rows,
     merge_alike,
     merged_pseudo_rows,
 )
@@ -58,6 +59,8 @@ from jaxbayes.threads import core_count, each_on_cores, map_on_cores
 POOLED_FROM = 10  # groups
 MERGED_FROM = 20_000  # rows
 
+_MOST_DISTINCT = 0.6  # a share of the rows, above which merging equal ones is not worth a pass
+
 _Merge = Callable[[list[PseudoRows]], PseudoRows]
 
 
@@ -66,7 +69,7 @@ class Prepared:
     design: Design
     sample: Users  # a uniform sample, if they are many
     pseudo_rows: PseudoRows | None  # None if they would be too many
-    alike: PseudoRows | None  # with yes/no columns or counts, if merging rows is of use
+    alike: PseudoRows | None  # merged rows, where they do not compress and merging is of use
     each: Callable[[Callable[[Users], Arrays]], Iterator[Arrays]]  # maps over this process's users
     pivot: bool
     set_aside: dict[str, str]
@@ -281,12 +284,17 @@ def _as_surveyed(
 
 
 def _merger(held: Users, rows: int) -> _Merge | None:
-    """How rows with yes/no cells or counts are merged. With no normal column, it is exact."""
-    normal, terms = held.design.normal, len(held.design.covariates.terms)
-    amounts = "amount" in held.design.kinds  # whose rows are seldom alike, unless they are all 0
-    if normal.all() or (normal.any() and (terms or amounts or rows < MERGED_FROM)):
+    """How rows that do not compress are merged: exactly, or by the moments of normal columns."""
+    design, terms = held.design, len(held.design.covariates.terms)
+    if design.compresses or design.known.sources or design.variant.limits:
         return None
-    return partial(merge_alike, normal=np.append(normal, np.zeros(terms, bool)), gains=gains(held))
+    normal, tall = design.normal, rows >= MERGED_FROM and not terms
+    if tall and design.likelihoods and normal.any() and "amount" not in design.kinds:
+        return partial(merge_alike, normal=normal, gains=gains(held))
+    some = [values[:: 1 + len(held) // SAMPLED_USERS] for values in held.values]
+    if normal.any() and len(distinct_rows(some)[0]) > _MOST_DISTINCT * len(some[0]):
+        return None
+    return partial(merge_alike, normal=np.zeros(len(normal) + terms, bool), gains=np.zeros(0))
 
 
 def _reduce(passes: Passes, held: Users, scattered: np.ndarray, merge: _Merge | None) -> _Reduced:

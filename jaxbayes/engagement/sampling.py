@@ -61,17 +61,17 @@ def sample_posterior(
         rows, engine_options["weights"] = engine_rows(alike, gaps), weights
     data = model.data(design, scatter_map, prepared.counts)
     starts = starting_values(correlation, scatter_map, model.parts)
+    merged = prepared.rows
+    if prepared.alike and (engine_options["sampler"] == "auto" or not design.normal.any()):
+        few = _tall_enough(prepared.alike)
+        rows = engine_rows(Users.from_pseudo_rows(design, few), gaps)
+        engine_options["weights"], merged = few.weights, len(few.weights)
     if design.likelihoods:
         rough = rough_fit_of(prepared.sample)
         # Each start is costly here, and rival optima come from columns that share noise.
         starts = [
             on_link_scales(s, prepared.sample) for s in starts[: None if rough.misfits else 2]
         ]
-        merged = prepared.rows
-        if prepared.alike and (engine_options["sampler"] == "auto" or not design.normal.any()):
-            few = _tall_enough(prepared.alike)
-            rows = engine_rows(Users.from_pseudo_rows(design, few), gaps)
-            engine_options["weights"], merged = few.weights, len(few.weights)
         data["rule"] = rule_for(steepness(prepared.sample, rough.loading), prepared.rows, merged)
     shares = prepared.counts / prepared.counts.sum()
 

@@ -299,6 +299,16 @@ def test_a_covariate_and_pooled_groups_combine_with_them():
     assert np.mean((scores["low"] < theta) & (theta < scores["high"])) > 0.93
 
 
+def test_equal_rows_are_merged_exactly_under_a_curve():
+    users = amounts(2000, np.random.default_rng(0), clipped=True)[0]
+    ready = prepared(users, curve="piecewise")
+    values, _, weights = ready.alike
+    assert len(weights) == len(users.drop_duplicates()) < 1000
+    whole = np.repeat(values + ready.design.origin[:, None], weights.astype(int), axis=1)
+    np.testing.assert_allclose(np.sort(whole), np.sort(ready.sample.values), atol=1e-12)
+    np.testing.assert_allclose(np.cov(whole), np.cov(ready.sample.values))
+
+
 def test_a_file_read_in_chunks_is_merged_like_a_frame(tmp_path, request):
     users = discrete_users("mixed", 25_000)[0].drop(columns="group")
     users.to_csv(tmp_path / "users.csv", index=False)
