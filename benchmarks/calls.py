@@ -35,6 +35,27 @@ def _sample_many(inputs: Inputs) -> Callable[[], Any]:
     return partial(jb.sample_many, lambda p, d: _poisson(p, d).sum(), {"beta": np.zeros(3)}, sets)
 
 
+def _in_numpyro(inputs: Inputs, grouped: bool = False) -> Callable[[], Any]:
+    import jax.numpy as jnp
+    import numpyro.distributions as dist
+    from numpyro import sample
+
+    def model(x: Any, y: Any, group: Any = None) -> None:
+        linear = x @ sample("beta", dist.Normal(0, 2).expand([3]))
+        if group is not None:
+            sd = sample("sd", dist.HalfNormal(1))
+            linear += sample("u", dist.Normal(0, sd).expand([inputs.size // 10]))[group]
+        sample("y", dist.Poisson(jnp.exp(linear)), obs=y)
+
+    rows = inputs.counts
+    if grouped:
+        rng, groups = inputs.rng, inputs.size // 10
+        rows["group"] = rng.integers(groups, size=inputs.size)
+        linear = rows["x"] @ [0.3, -0.2, 0.1] + rng.normal(0, 0.5, groups)[rows["group"]]
+        rows["y"] = rng.poisson(np.exp(linear))
+    return lambda: jb.sample(jb.from_numpyro(model, **rows))
+
+
 def _walk(key: Any) -> Any:
     import jax
 
@@ -54,9 +75,18 @@ CALLS: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
     "sample, a tenth of the rows": _sample,
     "sample_rows": lambda i: partial(jb.sample_rows, _poisson, i.counts, {"beta": np.zeros(3)}),
     "sample_many, 10 to 1,000 sets": _sample_many,
+    "from_numpyro and sample": _in_numpyro,
+    "the same, with an effect for every 10 rows": partial(_in_numpyro, grouped=True),
+    "Posterior.effects": lambda i: partial(_in_numpyro(i, grouped=True)().effects, "u"),
+    "Posterior.predict, 40 draws": lambda i: partial(_in_numpyro(i)().predict, draws=10),
+    "Posterior.loo": lambda i: _in_numpyro(i)().loo,
     "monte_carlo": lambda i: partial(jb.monte_carlo, _walk, runs=i.size),
     "engagement.simulate": lambda i: partial(jb.engagement.simulate, users=i.size),
     "engagement.fit": lambda i: partial(jb.engagement.fit, i.users, group="group"),
+    "the same, with a yes/no and a count": lambda i: partial(jb.engagement.fit, i.mixed),
+    "engagement.compare_columns": lambda i: partial(
+        jb.engagement.compare_columns, i.users, group="group"
+    ),
     "engagement.fit_events": lambda i: partial(
         jb.engagement.fit_events, i.events, user="user", time="at", sums=["amount"]
     ),
@@ -82,6 +112,7 @@ CALLS: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
     "Posterior.plot": lambda i: i.fit.posterior.plot,
     "Posterior.to_datatree": lambda i: i.fit.posterior.to_datatree,
     "EventFit.score": lambda i: partial(i.event_fit.score, i.events),
+    "EventFit.changes": lambda i: partial(i.trend_fit.changes, i.events),
     "EventFit.activity": lambda i: partial(i.event_fit.activity, i.events),
     **{
         f"playlist.{name}": lambda i, name=name: _asked(

@@ -49,6 +49,20 @@ class Inputs:
     def event_fit(self) -> Any:
         return jb.engagement.fit_events(self.events, user="user", time="at", sums=["amount"])
 
+    @cached_property
+    def trend_fit(self) -> Any:
+        return jb.engagement.fit_events(self.events, user="user", time="at", trend="month")
+
+    @property
+    def mixed(self) -> Any:
+        """Users with a yes/no column and a count."""
+        users, rng = jb.engagement.simulate(users=self.size, truth=True, seed=self.seed), self.rng
+        theta = users.pop("theta")
+        z = (theta - theta.mean()) / theta.std()
+        return users.assign(
+            kept=rng.logistic(size=self.size) < z, visits=rng.poisson(np.exp(z / 2))
+        )
+
     @property
     def counts(self) -> dict[str, np.ndarray]:
         x = self.rng.normal(size=(self.size, 3))

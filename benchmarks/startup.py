@@ -44,6 +44,8 @@ _COMMANDS = (
     "demo",
     "engagement fit users.csv --group group --save users.fit",
     "engagement events events.csv --user user --time at --sums amount",
+    "engagement compare-columns users.csv --group group",
+    "engagement changes trend.fit events.csv --output out.csv",
     "engagement score users.fit users.csv --scores out.csv",
     "engagement predict users.fit users.csv --column x1 --output out.csv",
     "engagement explain users.fit users.csv --output out.csv",
@@ -132,4 +134,5 @@ def _write(folder: Path) -> None:
         table.to_csv(folder / f"{name}.csv", index=False, float_format="%.5f")
     days = [(day, *counts) for day, counts in enumerate(inputs.log, 1)]
     np.savetxt(folder / "log.csv", days, "%d", ",", header="day,plays,removed", comments="")
+    inputs.trend_fit.save(folder / "trend.fit")
     assert inputs.exports

@@ -22,7 +22,7 @@ from benchmarks.harness import (
 
 USERS = 100_000
 VARIANTS = ("curve", "outliers", "limits", "mixture", "shared", "covariates")
-_FEWER = 2000
+_FEWER, _IN_FULL = 2000, "mixture"
 
 
 def run(_repeats: int) -> list[dict[str, Any]]:
@@ -30,7 +30,11 @@ def run(_repeats: int) -> list[dict[str, Any]]:
     for variant in VARIANTS:
         data = partial(_population, variant)
         ours = time_side_by_side([Contender("jaxbayes", _jaxbayes)], partial(data, count=USERS), 1)
-        theirs = [estimate(Contender("NumPyro", _numpyro), data, USERS, _FEWER)]
+        peer = Contender("NumPyro", _numpyro)
+        if variant == _IN_FULL:
+            theirs = time_side_by_side([peer], partial(data, count=USERS), 1, warm=False)
+        else:
+            theirs = [estimate(peer, data, USERS, _FEWER)]
         if variant in ("shared", "covariates"):
             helped = Contender("NumPyro, given our statistics", partial(_numpyro, compressed=True))
             theirs += time_side_by_side([helped], partial(data, count=USERS), 1)
