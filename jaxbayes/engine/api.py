@@ -274,7 +274,11 @@ def _run(
     """`reported` makes sense of the positions that the samplers give."""
     chains, draws = run_size(model, options.chains, options.draws)
     with jax.enable_x64(True):
-        rows = None if model.rows is None else Rows(model.rows, model.weights, options.memory)
+        rows = (
+            None
+            if model.rows is None
+            else Rows(model.rows, model.weights, options.memory, model.row_size)
+        )
         density = Density.of(model, rows)
     digests = [part and part.digest for part in density.parts]
 

@@ -42,8 +42,15 @@ class Estimates:
 
     def plain(self) -> Estimates:
         """As a file holds it. A label that is neither a number nor a date becomes its text."""
-        labels = {n: v.astype(str) if v.dtype == object else v for n, v in self.labels.items()}
+        labels = {
+            n: np.array([*map(_text, v)]) if v.dtype == object else v
+            for n, v in self.labels.items()
+        }
         return replace(self, labels=labels)
+
+
+def _text(label: object) -> str:
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
 def summarised(values: np.ndarray, level: float) -> np.ndarray:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -34,7 +34,9 @@ class Census:
 class Rows:
     """This process's share. Rows that are the same in every process are shared out here."""
 
-    def __init__(self, rows: Table, weights: object, memory: float) -> None:
+    def __init__(self, rows: Table, weights: object, memory: float, row_size: int = 1) -> None:
+        """`row_size` is how many of the user's rows each of these holds."""
+        self._sample_size = partial(_sample_size, _SAMPLE_ROWS // row_size)
         self.streamed, self._kept = callable(rows), list[Chunk]()
         if self.streamed and weights is not None:
             raise InputError("weights needs rows as a table. Apply them in row_logdensity instead.")
@@ -72,7 +74,7 @@ class Rows:
     def sample(self) -> Chunk:
         """A uniform sample of all processes' rows."""
         if self._whole:
-            samples = [Subsample.gathered(self._kept, _sample_size)]
+            samples = [Subsample.gathered(self._kept, self._sample_size)]
         else:
             samples = [census.sample for census in self._censuses]
         return Subsample.merged([*filter(None, samples)]).columns
@@ -138,7 +140,7 @@ class Rows:
                     self._kept.clear()
                 yield chunk
 
-        sample = Subsample.gathered(counted(), _sample_size)
+        sample = Subsample.gathered(counted(), self._sample_size)
         self.streamed = self.streamed and size > self._room
         return Census(count, tuple(self._own_checksums), sample)
 
@@ -175,9 +177,9 @@ def same_kinds(columns: Chunk, before: Kinds | None) -> Kinds:
     return found
 
 
-def _sample_size(chunk: Chunk) -> int:
+def _sample_size(wanted: int, chunk: Chunk) -> int:
     row_bytes = sum(column[0].nbytes for column in chunk.values())
-    return max(256, min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes))
+    return max(256, min(wanted, _SAMPLE_BYTES // row_bytes))
 
 
 def _checksum(chunk: Chunk) -> int:

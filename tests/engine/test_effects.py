@@ -1,17 +1,20 @@
 import tempfile
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.scipy.special import gammaln
 from jax.scipy.stats import laplace, multivariate_normal, norm, poisson
 from scipy import stats
 
 import jaxbayes as jb
 from jaxbayes.engine.checkpoint import Checkpoint
 from jaxbayes.engine.hierarchy import fitting
+from jaxbayes.engine.hierarchy.factors import Hierarchy
 from jaxbayes.engine.hierarchy.packing import Packing
 from tests.engine.hierarchies import (
     A_SD,
@@ -118,6 +121,35 @@ def test_a_saved_posterior_keeps_the_estimates(uneven, tmp_path):
         jb.load(path).effects("u", level=0.5)
     again = jb.load(path, model=model)
     pd.testing.assert_frame_equal(again.effects("u", level=0.5), post.effects("u", level=0.5))
+
+
+def test_labels_that_are_tuples_are_saved_as_text(uneven, tmp_path):
+    rows, _, post, _ = uneven
+    pairs = pd.Series([(k, "web") for k in rows["group"].tolist()])
+    sample(intercepts({"y": rows["y"], "user": pairs}, by="user")).save(tmp_path / "run")
+    found = jb.load(tmp_path / "run").effects("u")
+    assert found.index[10] == "(10, 'web')"
+    np.testing.assert_allclose(found, post.effects("u"), atol=0.05)
+
+
+@pytest.mark.usefixtures("x64")
+def test_short_cuts_in_a_rows_density_change_no_value_or_slope():
+    def row(p, row):
+        rate = jnp.exp(row["x"] @ (p["b"] + p["u"]) + jnp.log(row["time"]))
+        return poisson.logpmf(row["y"], rate) + gammaln(row["y"] + p["b"][0])
+
+    rows = {"g": [0, 1, 1], "y": [0, 3, 40], "time": [0.0, 1, 2], "x": np.arange(6.0).reshape(3, 2)}
+    effects = {"u": jb.Effect("g", lambda _, u: -(u**2), shape=2)}
+    model = jb.Model({"b": np.ones(2)}, log_likelihood=row, rows=rows, effects=effects)
+    hierarchy, params = Hierarchy.of(model, np.inf), {"b": np.array([0.7, -0.2]), "u": np.ones(2)}
+    assert len(hierarchy.used) == 4  # one log factorial, since the other depends on a parameter
+    for k in range(3):
+        used, given = ({n: v[k] for n, v in t.items()} for t in (hierarchy.used, hierarchy.columns))
+        found = jax.value_and_grad(hierarchy.of_row)(params, used, None)
+        wanted = jax.value_and_grad(row)(params, given)
+        np.testing.assert_allclose(found[0], wanted[0], rtol=1e-12)
+        if k:  # with no time, the plain slope is 0 / 0
+            np.testing.assert_allclose(found[1]["b"], wanted[1]["b"], rtol=1e-12)
 
 
 @given(st.lists(st.one_of(st.integers(1, 4), st.integers(1, 3000)), min_size=1, max_size=300))

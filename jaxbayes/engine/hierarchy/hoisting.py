@@ -136,16 +136,30 @@ def _split(steps: Sequence[JaxprEqn], given: Iterable[Var]) -> tuple[list[JaxprE
 
 
 def _run(steps: Iterable[JaxprEqn], values: Values) -> Values:
+    """With two short cuts that XLA misses: for short products, and for the log of an `exp`."""
+    logs: dict[int, Array] = {}
     for equation in steps:
         inputs, primitive = [_read(values, atom) for atom in equation.invars], equation.primitive
         if primitive.name == "dot_general" and (terms := _short_sum(inputs, equation.params)):
-            found = sum(terms[1:], terms[0])
+            found = [sum(terms[1:], terms[0])]
+        elif _is_xlogy(equation) and (log := logs.get(id(equation.invars[-1]))) is not None:
+            found = [jnp.where(inputs[0] == 0, 0.0, inputs[0] * log)]
         else:
             found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-        values.update(
-            zip(equation.outvars, found if primitive.multiple_results else [found], strict=True)
-        )
+            found = found if primitive.multiple_results else [found]
+        if primitive.name == "exp":
+            logs[id(equation.outvars[0])] = inputs[0]
+        values.update(zip(equation.outvars, found, strict=True))
     return values
+
+
+def _is_xlogy(equation: JaxprEqn) -> bool:
+    """JAX's own, which Poisson densities apply to a rate that is nearly always an `exp`."""
+    if equation.primitive.name != "custom_jvp_call":
+        return False
+    [inner] = nested(equation)
+    source = getattr(inner, "jaxpr", inner).debug_info.func_src_info
+    return source.startswith("xlogy at") and "special.py" in source
 
 
 def _short_sum(factors: list[Array], settings: Tree) -> list[jax.Array]:

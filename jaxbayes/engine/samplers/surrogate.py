@@ -192,7 +192,7 @@ class _Expansion:
         return replace(sample, correction=correction, checkpoint=checkpoint)
 
     def counts(self, tolerance: float) -> Iterator[int]:
-        """The fewest rows that should do, judged against all those picked; and then all of them."""
+        """The fewest rows that should do, judged against all those picked; and then more."""
         most = self.picked.size - 1
         fewest = max(_FEWEST_PACKS, _FEWEST_PICKED // self.target.density.row_size)
         few = max(fewest, most // 16)
@@ -202,7 +202,9 @@ class _Expansion:
         error = _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
         wanted = 3 * few * (error / tolerance) ** 2
         if wanted < 0.7 * most:
-            yield max(fewest, int(wanted))
+            yield (first := max(fewest, int(wanted)))
+            if 16 * first < most:  # most misses are near, and need far fewer than all
+                yield 4 * first
         yield most
 
     def searched(self, problem: Problem) -> Whitening | None:
