@@ -157,8 +157,8 @@ def _is_xlogy(equation: JaxprEqn) -> bool:
     """JAX's own, which Poisson densities apply to a rate that is nearly always an `exp`."""
     if equation.primitive.name != "custom_jvp_call":
         return False
-    [inner] = nested(equation)
-    source = getattr(inner, "jaxpr", inner).debug_info.func_src_info
+    inner: Jaxpr = getattr(closed := nested(equation)[0], "jaxpr", closed)
+    source = inner.debug_info.func_src_info
     return source.startswith("xlogy at") and "special.py" in source
 
 

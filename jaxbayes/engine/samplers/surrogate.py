@@ -195,6 +195,8 @@ class _Expansion:
         """The fewest rows that should do, judged against all those picked; and then more."""
         most = self.picked.size - 1
         fewest = max(_FEWEST_PACKS, _FEWEST_PICKED // self.target.density.row_size)
+        # A few dozen packs often just miss, and with many more the second check is dear.
+        fewest = max(fewest, min(2 * _FEWEST_PACKS, self.target.packs // 128))
         few = max(fewest, most // 16)
         whitening = self.whitening
         z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
