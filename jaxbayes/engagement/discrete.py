@@ -87,7 +87,7 @@ def _mean_amounts(transform: ColumnTransform, spread: float) -> Callable[[np.nda
     """From heights to means in the column's own units, which are the areas above its CDFs."""
     (values, scores), heights = transform.knots, np.linspace(-12, 12, 1200)
     above = 1 - Likelihood("amount").cdf((scores[1:] + scores[:-1]) / 2, heights[:, None], spread)
-    means = above @ np.diff(values)
+    means = above @ np.diff(values.clip(max=5 * values[max(1, len(values) - 4)]))  # no lone giant
     return lambda at: np.interp(at, heights, means)
 
 

@@ -49,9 +49,14 @@ def rule_of(points: int) -> Arrays:
 def rule_for(steepness: float, users: int, rows: int) -> Arrays:
     """Enough nodes that the error of all users together is a small part of a posterior sd.
 
-    With n nodes, a row's error is about exp(-2 pi sqrt(n) / steepness).
+    With n nodes, a row's error is about exp(-2 pi sqrt(n) / steepness). Columns that are equally
+    steep make it up to some hundred times that, which shows in tall tables: there the density and
+    its gradient must agree closely for any quick sampler to be accepted.
     """
-    needed = (np.log(np.sqrt(users) / _MOST_SHIFT) * _POSTERIOR_SD * steepness / (2 * np.pi)) ** 2
+    margin = np.clip((users / 3000) ** 2, 1, 300)
+    needed = (
+        np.log(margin * np.sqrt(users) / _MOST_SHIFT) * _POSTERIOR_SD * steepness / (2 * np.pi)
+    ) ** 2
     points = int(np.clip(max(needed + 2, _FREE_NODES / rows), _FEWEST_POINTS, _MOST_POINTS))
     rule = rule_of(points)
     if points > _FEWEST_POINTS and rows < users:

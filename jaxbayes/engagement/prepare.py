@@ -291,9 +291,12 @@ def _merger(held: Users, rows: int) -> _Merge | None:
     normal, tall = design.normal, rows >= MERGED_FROM and not terms
     if tall and design.likelihoods and normal.any() and "amount" not in design.kinds:
         return partial(merge_alike, normal=normal, gains=gains(held))
-    some = [values[:: 1 + len(held) // SAMPLED_USERS] for values in held.values]
-    if normal.any() and len(distinct_rows(some)[0]) > _MOST_DISTINCT * len(some[0]):
-        return None
+    if design.noisy.any():
+        some = [v[:: 1 + len(held) // SAMPLED_USERS] for v in held.values]
+        distinct = len(distinct_rows(some)[0]) / len(some[0])
+        # Many rows are searched by a uniform sample, which would miss a few heavy ones.
+        if distinct > _MOST_DISTINCT or distinct * rows > MERGED_FROM:
+            return None
     return partial(merge_alike, normal=np.zeros(len(normal) + terms, bool), gains=np.zeros(0))
 
 

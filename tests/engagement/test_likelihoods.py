@@ -272,6 +272,7 @@ def test_the_density_of_amounts_matches_the_grid():
 @pytest.mark.parametrize("clipped", [False, True])
 def test_amounts_are_covered_predicted_and_saved(clipped, tmp_path):
     users, theta = amounts(3000, np.random.default_rng(0), clipped)
+    users.loc[users[0].idxmax(), 0] = 1e9
     jb.engagement.fit(users, draws=500).save(tmp_path / "users.fit")
     fit, plain = jb.load(tmp_path / "users.fit"), jb.engagement.fit(users, likelihoods="normal")
     scores, narrow = fit.score(users), plain.score(users)
@@ -281,10 +282,17 @@ def test_amounts_are_covered_predicted_and_saved(clipped, tmp_path):
     assert pd.Series(theta).between(narrow.low, narrow.high).mean() < (0.8 if clipped else 0.93)
     assert fit.check().ok
     predicted = fit.predict(users, "0")
-    assert predicted["prediction"].mean() == pytest.approx(users[0].mean(), rel=0.08)
+    assert predicted["prediction"].mean() == pytest.approx(users[0][users[0] < 1e9].mean(), rel=0.1)
     assert np.mean(users[0] > predicted["high"]) == pytest.approx(0.025, abs=0.01)
     assert fit.explain(users[:100])["0"][users[0] > 0].min() > 0
     fit.report(tmp_path / "page.html", users, row=3)
+
+
+@pytest.mark.thorough
+def test_many_users_with_amounts_need_only_a_surrogate():
+    users = amounts(200_000, np.random.default_rng(0), clipped=False)[0]
+    (note,) = jb.engagement.fit(users, draws=500).posterior.notes
+    assert note.startswith("The draws (corrected) are from a surrogate")
 
 
 @pytest.mark.thorough
