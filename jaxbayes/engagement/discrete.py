@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, ndtri
+from scipy.special import gammaln, ndtr, ndtri
 
 from jaxbayes.engagement.design import Design, Users
 from jaxbayes.engagement.likelihoods import Likelihood
@@ -64,7 +64,8 @@ def predictions(line: Line, central: Line, users: Users, column: int, level: flo
     spread = spreads(design, central)[column]
     mean_at: Callable[[np.ndarray], np.ndarray] = likelihood.expected
     if likelihood.kind == "amount":
-        mean_at = _mean_amounts(design.transforms[design.columns[column]], spread)
+        own = central.centre[column, 0], central.loading[column, 0], spread
+        mean_at = _mean_amounts(design.transforms[design.columns[column]], *own)
 
     def expected(theta: np.ndarray, chances: np.ndarray) -> list[np.ndarray]:
         return _moments(mean_at(heights(line, theta)), chances, 1)
@@ -83,11 +84,21 @@ def predictions(line: Line, central: Line, users: Users, column: int, level: flo
     return np.vstack([found, design.own_units(column, interval)])
 
 
-def _mean_amounts(transform: ColumnTransform, spread: float) -> Callable[[np.ndarray], np.ndarray]:
+def _mean_amounts(
+    transform: ColumnTransform, centre: float, loading: float, spread: float
+) -> Callable[[np.ndarray], np.ndarray]:
     """From heights to means in the column's own units, which are the areas above its CDFs."""
     (values, scores), heights = transform.knots, np.linspace(-12, 12, 1200)
-    above = 1 - Likelihood("amount").cdf((scores[1:] + scores[:-1]) / 2, heights[:, None], spread)
-    means = above @ np.diff(values.clip(max=5 * values[max(1, len(values) - 4)]))  # no lone giant
+    steps = np.append(0, (scores[1:] + scores[:-1]) / 2)
+
+    def above(heights: np.ndarray) -> np.ndarray:
+        return 1 - Likelihood("amount").cdf(steps, heights[:, None], spread)
+
+    # Logistic noise has a longer tail than normal scores do, so each step gets its true share.
+    shares = above(centre + loading * ndtri((np.arange(2000) + 0.5) / 2000)).mean(axis=0)
+    weights = ndtr(ndtri(shares[0]) - steps) / shares.clip(1e-300)
+    capped = values.clip(max=2 * values[max(1, len(values) - 4)])  # no lone giant decides them
+    means = above(heights) @ (weights * np.diff(capped, prepend=0))
     return lambda at: np.interp(at, heights, means)
 
 

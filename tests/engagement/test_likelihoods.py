@@ -282,7 +282,8 @@ def test_amounts_are_covered_predicted_and_saved(clipped, tmp_path):
     assert pd.Series(theta).between(narrow.low, narrow.high).mean() < (0.8 if clipped else 0.93)
     assert fit.check().ok
     predicted = fit.predict(users, "0")
-    assert predicted["prediction"].mean() == pytest.approx(users[0][users[0] < 1e9].mean(), rel=0.1)
+    capped = users[0].clip(upper=2 * users[0].nlargest(4).min())
+    assert predicted["prediction"].mean() == pytest.approx(capped.mean(), abs=capped.sem())
     assert np.mean(users[0] > predicted["high"]) == pytest.approx(0.025, abs=0.01)
     assert fit.explain(users[:100])["0"][users[0] > 0].min() > 0
     fit.report(tmp_path / "page.html", users, row=3)
