@@ -40,7 +40,7 @@ class Loo:
     def of(cls, terms: Iterable[Terms], unit: str) -> Loo:
         parts, weights, draws = list[np.ndarray](), list[np.ndarray](), 0
         places = list[np.ndarray]()
-        for _, values, counts, own in terms:
+        for _, values, counts, own, fitted in terms:
             places += [] if own is None else [own]
             draws, values = len(values), values.reshape(len(values), -1)
             if draws < _FEWEST_DRAWS:
@@ -49,16 +49,18 @@ class Loo:
                 )
             step = 1 + _VALUES_AT_ONCE // draws
             blocks = (values[:, start : start + step] for start in range(0, values.shape[1], step))
-            parts += each_on_cores(_smoothed, blocks)
+            parts.append(np.hstack([*each_on_cores(_smoothed, blocks)]))
+            if fitted is not None:
+                parts[-1][2] = fitted
             weights.append(np.ones(values.shape[1]) if counts is None else counts)
         order = np.hstack(places).argsort() if places else slice(None)
-        (left_out, k, fitted), counts = np.hstack(parts)[:, order], np.hstack(weights)[order]
+        (left_out, k, left_in), counts = np.hstack(parts)[:, order], np.hstack(weights)[order]
         if len(counts) < 2:
             raise InputError(
                 "The likelihood is one number, so there is nothing to leave out. Have "
                 "log_likelihood return a number for each observation, or give the model rows."
             )
-        return cls(left_out, k, counts, float(counts @ (fitted - left_out)), draws, unit)
+        return cls(left_out, k, counts, float(counts @ (left_in - left_out)), draws, unit)
 
     @property
     def elpd(self) -> float:

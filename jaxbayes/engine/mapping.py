@@ -29,6 +29,8 @@ class Terms(NamedTuple):
     values: np.ndarray  # (draw, observation, ...)
     weights: np.ndarray | None = None  # how many times each counts
     places: np.ndarray | None = None  # among all observations, if they do not come in order
+    # Each one's log density given all the data, where `values` has left it out of its group.
+    fitted: np.ndarray | None = None
 
 
 def for_each_draw(

@@ -244,7 +244,7 @@ class Posterior(_Saved, Mapping[str, np.ndarray]):
             if draws or positions[..., 0].size * self._observation_count() <= _LARGEST_GROUP:
                 parts: dict[str, list[np.ndarray]] = {}
                 places = list[np.ndarray]()
-                for name, values, _, own in model.log_likelihoods(np.concatenate(positions)):
+                for name, values, _, own, _ in model.log_likelihoods(np.concatenate(positions)):
                     places += [] if own is None else [own]
                     parts.setdefault(name, []).append(np.array(np.split(values, len(positions))))
                 order = np.hstack(places).argsort() if places else slice(None)

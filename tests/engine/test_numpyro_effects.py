@@ -184,7 +184,7 @@ def test_the_posterior_is_that_of_the_model_sampled_whole(case):
     twin = jb.from_numpyro(crossed_non_centred, GROUP, ITEM, Y) if case == "crossed" else model
     post, long_run = jb.sample(model), jb.sample(twin.whole, draws=2500)
     if case not in ("slopes", "one for each row"):  # where sampling the effects may be quicker
-        assert "was integrated out" in str(post)
+        assert "integrated out for" in str(post)
     for name in {*post} - {"L"}:
         draws, fewest = long_run[name], long_run.measures[name][:, 1].min()
         assert_moments(post[name], draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)), fewest)
@@ -207,7 +207,7 @@ def test_a_correlated_slope_is_integrated_out_along_either_axis():
     u = long_run["u"].mT.reshape(-1, 300)
     for model in (by_columns, jb.from_numpyro(centred_slopes, group, x, y)):
         post = jb.sample(model, draws=500)
-        assert "was integrated out" in str(post)
+        assert "integrated out for" in str(post)
         assert_moments(post["sd"], sd.mean((0, 1)), sd.std((0, 1)), fewest)
         found = post.effects("u")
         assert np.abs((found["mean"] - u.mean(axis=0)) / u.std(axis=0)).max() < 0.15
@@ -225,6 +225,19 @@ def test_a_positive_effect_matches_its_conjugate_posterior():
     law = stats.gamma(3 + np.bincount(GROUP, Y), scale=1 / (2 + np.bincount(GROUP)))
     exact = np.transpose([law.mean(), law.std(), *law.interval(0.95)])
     assert (np.abs(found - exact) / exact[:, 1:2]).to_numpy().max() < 0.06
+
+
+def test_indices_that_are_not_arguments_are_named():
+    model = jb.from_numpyro(lambda: centred(GROUP, 150, Y))
+    assert "no argument of the model is an array of indices" in model.notes[0]
+
+
+@pytest.mark.thorough
+def test_the_effective_parameters_include_the_integrated_ones():
+    model = jb.from_numpyro(non_centred, GROUP, y=Y)
+    integrated, sampled = (jb.sample(model, sampler=name).loo() for name in ("auto", "nuts"))
+    assert sampled.p_loo > 30
+    assert integrated.p_loo == pytest.approx(sampled.p_loo, rel=0.08)
 
 
 def test_few_groups_have_estimates_too():

@@ -133,6 +133,7 @@ class Inspection:
     sites: dict[str, Site]  # in the model's order
     start: dict[str, np.ndarray]  # unconstrained, as all `params` here are
     digest: bytes  # of what the model computed when it was inspected
+    looks_up: bool  # whether it indexes an array by the data
 
     @classmethod
     def of(cls, call: Call, placed: Inputs) -> "Inspection":
@@ -168,6 +169,7 @@ class Inspection:
                     sites,
                     {n: found["start"][n] for n in sites if n in found["start"]},
                     run.digest,
+                    has_lookups(run),
                 )
             closest = min(closest or faults, faults, key=lambda f: sum(v[0] for v in f.values()))
             if any(fault[2] for fault in faults.values()):

@@ -66,7 +66,13 @@ def find_effects(inspection: Inspection) -> tuple[Found | None, str]:
             note = note or f"{names} could not be taken group by group, because {reason}."
         else:
             by = " and ".join(each.index for each in groupings)
-            return found, f"The model has effects {names} by {by}, as a check has proved."
+            return found, f"The model has effects for each {by}: {names}."
+    wide = [name for name, value in inspection.start.items() if value.size >= _FEWEST_GROUPS]
+    if wide and inspection.looks_up and not _indices(inspection):
+        note = note or (
+            f"{listed(wide)} could not be taken group by group, because no argument of the model "
+            "is an array of indices. Pass each column as an argument of its own."
+        )
     return None, note
 
 

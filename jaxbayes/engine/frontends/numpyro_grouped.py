@@ -69,7 +69,8 @@ class _Fitted(Fitted):
         for terms in super().log_likelihoods(positions):
             assert terms.places is not None
             if (real := terms.places < self.source.found.rows).any():
-                yield Terms(name, terms.values[:, real], None, terms.places[real])
+                fitted = None if terms.fitted is None else terms.fitted[real]
+                yield Terms(name, terms.values[:, real], None, terms.places[real], fitted)
 
     def observed(self) -> dict[str, np.ndarray]:
         return self.source.inspection.observed()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import logsumexp, ndtr, ndtri
 
 from jaxbayes.engine.arrays import Tree, whole_numbers, with_fixed
 from jaxbayes.engine.devices import Program, place
@@ -191,17 +191,27 @@ class Conditionals:
 
         list(each_on_cores(of_chunk, self._chunks()))
 
-    def left_out(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some rows, and the log density of each given the rest of its group, as (draw, row)."""
+    def left_out(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """Some rows, with two log densities for each.
+
+        The first is given the rest of its group, as (draw, row). The second is given all the data.
+        """
         packing, rule = self._packing, self._rule.arrays()
 
-        def of_chunk(packs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def of_chunk(packs: np.ndarray) -> tuple[np.ndarray, ...]:
             chunk, real = self._chunk(packs), packing.real[packs].T
             batches = (
                 self._run(_left_out, rule, self.positions[k], chunk) for k in self._batches()
             )
-            terms = [found["terms"][:, real] for found in batches]
-            return packing.rows[packs].T[real], np.concatenate(terms)
+            terms, totals = zip(
+                *(
+                    (each["terms"][:, real], logsumexp(each["fitted"][:, real], 0))
+                    for each in batches
+                ),
+                strict=True,
+            )
+            fitted = logsumexp(totals, 0) - math.log(len(self.positions))
+            return packing.rows[packs].T[real], np.concatenate(terms), fitted
 
         return each_on_cores(of_chunk, self._chunks())
 
@@ -314,10 +324,13 @@ def _left_out(form: Form, given: Tree, packs: Tree, start: Tree, rule: Tree, dat
         logs = jnp.nan_to_num(log_shares[node][slots] - unit * terms, nan=-jnp.inf, posinf=-jnp.inf)
         total = jnp.logaddexp(sums[0], logs)
         share = jnp.nan_to_num(jnp.exp(logs - total))
-        return total, sums[1] + share * ((rule["nodes"][node] ** 2).sum() - sums[1])
+        seen = jnp.nan_to_num(log_shares[node][slots] + terms, nan=-jnp.inf)
+        sway = sums[1] + share * ((rule["nodes"][node] ** 2).sum() - sums[1])
+        return total, sway, jnp.logaddexp(sums[2], seen)
 
-    blank = jnp.full(weights.shape, -jnp.inf), jnp.zeros(weights.shape)
-    inverse, sway = jax.lax.fori_loop(0, rule["count"][0], add, blank)
+    never = jnp.full(weights.shape, -jnp.inf)
+    blank = never, jnp.zeros(weights.shape), never
+    inverse, sway, fitted = jax.lax.fori_loop(0, rule["count"][0], add, blank)
     places = jnp.arange(len(slots))[:, None]
 
     def redo(_: jax.Array, state: Tree) -> Tree:
@@ -329,7 +342,10 @@ def _left_out(form: Form, given: Tree, packs: Tree, start: Tree, rule: Tree, dat
         return jnp.where(chosen, exact, terms), jnp.where(chosen, -1.0, sway)
 
     terms = jax.lax.fori_loop(0, len(start), redo, (-inverse, jnp.where(weights > 0, sway, -2)))[0]
-    return {"terms": jnp.where(weights > 0, terms / unit, 0.0)}
+    return {
+        "terms": jnp.where(weights > 0, terms / unit, 0.0),
+        "fitted": jnp.where(weights > 0, fitted, 0.0),
+    }
 
 
 def _entry(table: np.ndarray, index: np.ndarray) -> np.ndarray:

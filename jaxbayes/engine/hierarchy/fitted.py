@@ -191,8 +191,8 @@ class Fitted(Model):
         params, rows = self.layout.unpack(positions)[0], np.arange(len(weights))
         codes = {name: factor.codes for name, factor in hierarchy.factors.items()}
         if self.form.packing:
-            for some, terms in Conditionals(self.form, positions).left_out():
-                yield Terms("rows", terms, weights[some], some)
+            for some, terms, fitted in Conditionals(self.form, positions).left_out():
+                yield Terms("rows", terms, weights[some], some, fitted)
             codes[hierarchy.largest.name] = self.form.places[hierarchy.largest.codes]
             rows = np.flatnonzero(codes[hierarchy.largest.name] >= 0)
         if len(rows):

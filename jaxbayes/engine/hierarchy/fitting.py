@@ -200,11 +200,14 @@ class _Tuner:
     def note(self, error: float) -> str:
         assert self.rule is not None
         factor, left_out = self.form.hierarchy.largest, int((self.form.places >= 0).sum())
+        verb = "was" if len(factor.effects) == 1 else "were"
         return (
-            f"{listed(factor.effects)} was integrated out for {factor.count - left_out:,} groups, "
-            f"with {self.rule.count} nodes each"
-            + f", and sampled for the {left_out} largest" * bool(left_out)
-            + f". More nodes would move a mean by at most {error:.1g} posterior sds."
+            f"{listed(factor.effects)} {verb} integrated out for {factor.count - left_out:,} "
+            f"groups, with {self.rule.count} nodes each"
+            + f", and sampled for the {left_out} largest"
+            * bool(left_out)
+            + f". More nodes would move a mean by at most {error:.1g} posterior sds. "
+            "Use effects() for each group's estimate."
         )
 
     def _target(self, rule: Rule | None = None, *, rough: bool = False, **data: Tree) -> Target:

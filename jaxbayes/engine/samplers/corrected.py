@@ -20,7 +20,7 @@ _PROBES = (3.0, 4.5, 8.0, 16.0)  # in sds, along each parameter's own direction
 _HEAVIEST_WEIGHT = 8.0  # over the median; a chain stays at a point about this many draws
 _LEAST_ACCEPTANCE = 0.7
 _BURN_IN = 10
-_POOR = Declined("Corrected draws were given up, as the posterior is too far from normal.", True)
+_POOR = Declined("Independence Metropolis was not used, as the posterior is not normal.", True)
 
 
 class Corrected:
