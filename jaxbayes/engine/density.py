@@ -1,5 +1,6 @@
 """A model's log density, traced: pure functions of a flat position, with the data as arguments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -115,6 +116,15 @@ class Density:
         """A function from a block's columns to each row's log density, as (position, row)."""
         params = jax.vmap(self._before_rows, (0, None))(positions, data)[1]
         return partial(self._for_each(self._of_block), params, data)
+
+    def row_inputs(self, position: jax.Array, data: Tree) -> jax.Array:
+        """The parameters as the rows get them, constrained or precomputed, in one vector."""
+        return jnp.hstack([*map(jnp.ravel, jax.tree.leaves(self._before_rows(position, data)[1]))])
+
+    @property
+    def row_input_count(self) -> int:
+        given = self.precompute and jax.tree.leaves(self.precompute.outputs)
+        return sum(math.prod(leaf.shape) for leaf in given) if given else self.layout.size
 
     def refuse_stray_indices(self, position: np.ndarray, data: Tree, rows: Rows | None) -> None:
         params = self.layout.unpack(position)[0]

@@ -17,11 +17,11 @@ from jaxbayes.engine import cluster
 from jaxbayes.engine.arrays import Tree
 from jaxbayes.engine.blocks import Blocks, Load, Supply
 from jaxbayes.engine.checkpoint import Arrays, Checkpoint
+from jaxbayes.engine.corrections import Coordinates, Quadratic
 from jaxbayes.engine.density import Density
 from jaxbayes.engine.devices import Effort, Placement, Program, place
 from jaxbayes.engine.rows import WEIGHT, Chunk, Rows
 from jaxbayes.engine.tracing import compiled, shapes_of
-from jaxbayes.engine.transforms import Array
 from jaxbayes.threads import each_on_cores
 
 ALWAYS_DENSE = 128  # parameters
@@ -30,20 +30,6 @@ _THREADED_WORK, _WORTH_A_GPU_PROGRAM = 10_000_000, 100_000_000
 _CALL_WORK, _MOST_AT_ONCE = 2**30, 4096  # for values on an accelerator, where each call is a wait
 _PILOT_ROWS, _FEWEST_PILOT_PACKS = 16_384, 64
 WIDE = 32  # parameters, from which many gradients at once are worth a program of their own
-
-
-class Quadratic(NamedTuple):
-    """A term added to a density: `value + slope.d + d.curvature.d / 2`, with d from `centre`."""
-
-    centre: Array
-    value: Array
-    slope: Array
-    curvature: Array
-
-    def at(self, positions: Array) -> tuple[Array, Array]:
-        offsets = positions - self.centre
-        bend = offsets @ self.curvature
-        return self.value + (offsets * (self.slope + bend / 2)).sum(axis=-1), self.slope + bend
 
 
 class Arguments(NamedTuple):
@@ -116,10 +102,16 @@ class Target:
 
         def corrected(position: jax.Array, arguments: Arguments) -> tuple[jax.Array, jax.Array]:
             value, gradient = exact(position, *arguments[:2])
-            if arguments.correction is None:
+            if (correction := arguments.correction) is None:
                 return value, gradient
-            more = arguments.correction.at(position)
-            return value + more[0], gradient + more[1]
+
+            def point_at(at: jax.Array) -> jax.Array:
+                own = correction.coordinates
+                return at if own is None else own.at(at, density.row_inputs(at, arguments.data))
+
+            point, pull_back = jax.vjp(point_at, position)
+            more, slope = correction.at(point)
+            return value + more, gradient + pull_back(slope)[0]
 
         return corrected
 
@@ -147,7 +139,7 @@ class Target:
                 partial(self._gradients, some), "gradients", some, visit
             )
             if self.correction is not None:
-                more = self.correction.at(some)
+                more = self._correction_at(some)
                 value, gradient = value + more[0], gradient + more[1]
             usable = np.isfinite(value + gradient.sum(axis=-1))
             values[wanted] = np.where(usable, value, -np.inf)
@@ -184,7 +176,7 @@ class Target:
 
         def over_held(some: np.ndarray) -> Arrays:
             [found] = self._over_rows(partial(batch, some), "values", some)
-            return [found + self.correction.at(some)[0] if self.correction else found]
+            return [found + self._correction_at(some)[0] if self.correction else found]
 
         if self.supply and self.streamed:
             for some in filter(len, np.split(positions, [first])):
@@ -202,6 +194,27 @@ class Target:
         density, positions = self.density, np.zeros((self._values_at_once, self.size))
         values = self.placement.summed(lambda *arguments: density.values(*arguments))
         return self.program("values", values, positions, *self.arguments[:2])
+
+    def row_inputs(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the rows are given at each position, as a vector; and its Jacobian."""
+        density, host = self.density, place("auto", large=False)
+
+        def with_jacobian(position: jax.Array, data: Tree) -> tuple[jax.Array, jax.Array]:
+            twice = jax.jacfwd(lambda at: (density.row_inputs(at, data),) * 2, has_aux=True)
+            return twice(position)[::-1]
+
+        build = partial(host.on_demand, jax.vmap(with_jacobian, (0, None)), "least")
+        program, count = compiled((Coordinates, density), build), len(positions)
+        padded = np.resize(positions, (-(-count // 8), 8, self.size))
+        inputs, jacobians = zip(*(program(some, self.data) for some in padded), strict=True)
+        return np.concatenate(inputs)[:count], np.concatenate(jacobians)[:count]
+
+    def in_coordinates(
+        self, coordinates: Coordinates, positions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The points, and how they move, as (point, position, coordinate)."""
+        inputs, jacobians = self.row_inputs(positions)
+        return coordinates.at(positions, inputs), coordinates.at(np.eye(self.size), jacobians.mT)
 
     def prepare_gradients(self) -> None:
         """Start compiling them."""
@@ -239,6 +252,14 @@ class Target:
         sample = {name: column[::step] for name, column in sample.items()}
         weights = sample[WEIGHT] * self.packs / len(sample[WEIGHT])
         return self.on_sample(sample | {WEIGHT: weights}, "pilot")
+
+    def _correction_at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.correction is not None
+        if self.correction.coordinates is None:
+            return self.correction.at(positions)
+        points, jacobians = self.in_coordinates(self.correction.coordinates, positions)
+        values, slopes = self.correction.at(points)
+        return values, np.matvec(jacobians, slopes)
 
     @property
     def _values_at_once(self) -> int:

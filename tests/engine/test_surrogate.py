@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 import jaxbayes as jb
 from jaxbayes.engine.samplers import surrogate
@@ -100,6 +101,31 @@ def one_parameter(row_density, start, **options):
     )
     assert_is_on_the_grid(post, lambda m: row_density(np, m, X).sum())
     return post
+
+
+@pytest.mark.thorough
+def test_a_variance_at_its_bound_is_expanded_as_a_variance(monkeypatch):
+    """In the log of the sd, no quadratic can stand for the rows that are left out."""
+
+    def density(xp, variance, x):
+        return -0.5 * (xp.log(1 + variance) + x**2 / (1 + variance))
+
+    def run():
+        return jb.sample_rows(
+            lambda variance, row: density(jnp, variance, row["x"]),
+            {"x": (x := X / X.std())},
+            {"variance": 0.1},
+            precompute=lambda params: params["variance"],
+            bounds={"variance": (0, None)},
+        ), x
+
+    post, x = run()
+    assert post.sampler == "surrogate"
+    grid = np.linspace(0, 0.04, 801)[1::2]
+    mass = softmax([density(np, variance, x).sum() for variance in grid])
+    assert_moments(post["variance"], mass @ grid, np.sqrt(mass @ (grid - mass @ grid) ** 2))
+    monkeypatch.setattr(surrogate, "_MOST_ROW_INPUTS", 0)
+    assert run()[0].sampler != "surrogate"
 
 
 @pytest.mark.thorough

@@ -7,25 +7,29 @@ exact at the mode. What is left is measured against the exact density before any
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from jaxbayes.engine.climbing import climb
+from jaxbayes.engine.corrections import Coordinates, Quadratic
 from jaxbayes.engine.geometry import Whitening
 from jaxbayes.engine.modes import Landscape, NotFiniteError, Region, Search
 from jaxbayes.engine.rows import WEIGHT
 from jaxbayes.engine.samplers.base import Declined, Draws, Problem, Sampler, first_sound
 from jaxbayes.engine.samplers.picking import Picker, picking_program, weighted
 from jaxbayes.engine.subsample import Subsample
-from jaxbayes.engine.target import WIDE, Quadratic, Target
+from jaxbayes.engine.target import WIDE, Target
 
 FEWEST_ROWS, _FEWEST_PACKS = 20_000, 32
 _FEWEST_PICKED, _USUALLY_PICKED, _MOST_PICKED_BYTES = 2048, 2**16, 2**29
 _DIFFERENCE = 0.25  # sds, for the Hessian: far enough to average over kinks
 _CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 20, 6, 4.5
 _SHARE_OF_MONTE_CARLO = 0.1
+_MOST_ROW_INPUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Surrogate:
                     return _given_up("the rarer rows give rival modes, or none")
                 whitening, misjudged = searched, 1
                 continue
+            expansion = expansion.in_best_coordinates(tolerance)
             for count in expansion.counts(tolerance):
                 surrogate = expansion.on(count)
                 known = Landscape([Region.of(surrogate, expansion.whitening)])
@@ -148,6 +153,7 @@ class _Expansion:
     values: np.ndarray
     gradients: np.ndarray
     samples: dict[int, Target] = field(default_factory=dict)  # by their number of rows
+    coordinates: Coordinates | None = None
 
     @classmethod
     def of(cls, problem: Problem, guess: Whitening, size: int, name: int) -> "_Expansion | None":
@@ -181,33 +187,56 @@ class _Expansion:
         if (sample := self.samples.get(count)) is None:
             rows = weighted(self.picked, count)
             sample = self.samples[count] = self.target.on_sample(rows, (self.name, count))
-        values, gradients = sample(_probes(self.probed)[: len(self.values)])
-        gaps, size = self.gradients - gradients, self.probed.size
-        curvature = np.zeros((size, size))
-        if len(gaps) > 1:
-            inverse = np.linalg.inv(self.probed.scale)
-            curvature = inverse.T @ _symmetric_differences(self.probed.pull_back(gaps)) @ inverse
-        correction = Quadratic(self.probed.centre, self.values[0] - values[0], gaps[0], curvature)
-        checkpoint = sample.checkpoint.part(len(gaps))
-        return replace(sample, correction=correction, checkpoint=checkpoint)
+        points = _probes(self.probed)[: len(self.values)]
+        values, gradients = sample(points)
+        gaps = self.gradients - gradients
+        if self.coordinates:
+            points, jacobians = sample.in_coordinates(self.coordinates, points)
+            gaps = np.linalg.solve(jacobians, gaps[..., None])[..., 0]
+        correction = Quadratic.through(points, self.values[0] - values[0], gaps)
+        return replace(
+            sample,
+            correction=correction._replace(coordinates=self.coordinates),
+            checkpoint=sample.checkpoint.part((len(gaps), bool(self.coordinates))),
+        )
+
+    def in_best_coordinates(self, tolerance: float) -> "_Expansion":
+        """The rows' own, if the position will not do. They cost one more program."""
+        target = self.target
+        small = target.size < WIDE and target.density.row_input_count <= _MOST_ROW_INPUTS
+        if not small or self._error_on_few < 2 * tolerance:
+            return self
+        (jacobian,) = target.row_inputs(self.probed.centre[None])[1]
+        other = replace(self, coordinates=Coordinates.tangent(jacobian, self.probed.scale))
+        with suppress(np.linalg.LinAlgError):
+            if other._error_on_few < self._error_on_few:
+                return other
+        return self
 
     def counts(self, tolerance: float) -> Iterator[int]:
         """The fewest rows that should do, judged against all those picked; and then more."""
-        most = self.picked.size - 1
-        fewest = max(_FEWEST_PACKS, _FEWEST_PICKED // self.target.density.row_size)
-        # A few dozen packs often just miss, and with many more the second check is dear.
-        fewest = max(fewest, min(2 * _FEWEST_PACKS, self.target.packs // 128))
-        few = max(fewest, most // 16)
-        whitening = self.whitening
-        z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
-        covariance = whitening.scale @ whitening.scale.T
-        error = _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
-        wanted = 3 * few * (error / tolerance) ** 2
+        fewest, few, most = self._row_counts
+        wanted = 3 * few * (self._error_on_few / tolerance) ** 2
         if wanted < 0.7 * most:
             yield (first := max(fewest, int(wanted)))
             if 16 * first < most:  # most misses are near, and need far fewer than all
                 yield 4 * first
         yield most
+
+    @property
+    def _row_counts(self) -> tuple[int, int, int]:
+        most = self.picked.size - 1
+        fewest = max(_FEWEST_PACKS, _FEWEST_PICKED // self.target.density.row_size)
+        # A few dozen packs often just miss, and with many more the second check is dear.
+        fewest = max(fewest, min(2 * _FEWEST_PACKS, self.target.packs // 128))
+        return fewest, max(fewest, most // 16), most
+
+    @cached_property
+    def _error_on_few(self) -> float:
+        (_, few, most), whitening = self._row_counts, self.whitening
+        z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
+        covariance = whitening.scale @ whitening.scale.T
+        return _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
 
     def searched(self, problem: Problem) -> Whitening | None:
         """The one mode that a full search finds on the picked rows, if there is just one."""
