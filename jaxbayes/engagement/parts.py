@@ -34,7 +34,9 @@ _ROUGHNESS = 0.5  # the prior sd of a column's change of slope over one sd of en
 _SOFTNESS = 0.05
 _STEEPEST = 10.0  # the most log odds for an sd of engagement
 _LEAST_DISPERSION = 1e-5
-_KNEE = 0.03  # below this, the root of a dispersion is sampled by its log
+# Below its knee, the root of a dispersion is sampled by its log. For Poisson counts the root's sd
+# falls as the fourth root of the users. A knee well under that sd leaves no long tail.
+_KNEE_OF_ONE = 0.04
 _NARROWEST = 0.5  # of a column's own spread
 
 
@@ -420,14 +422,18 @@ class CountColumns(Part):
     def starts(self) -> list[Arrays]:
         return [{"overdispersion": np.full(self.design.kinds.count("count"), 0.5)}]
 
+    def data(self, counts: np.ndarray) -> Arrays:
+        return {"dispersion_knee": np.array(_KNEE_OF_ONE * counts.sum() ** -0.25)}
+
     def log_prior(self, params: Arrays, data: Arrays) -> Array | float:
-        root, xp = self._root(params), params["overdispersion"].__array_namespace__()
-        return (2 * xp.log(root) - 2 * root + log_sigmoid(params["overdispersion"] / _KNEE)).sum()
+        free, root = params["overdispersion"], self._root(params, data)
+        slope = log_sigmoid(free / data["dispersion_knee"])
+        return (2 * free.__array_namespace__().log(root) - 2 * root + slope).sum()
 
     def apply(self, line: Line, params: Arrays, data: Arrays) -> Line:
         loading = line.loading[np.flatnonzero(np.array(self.design.kinds) == "count")]
         least = _LEAST_DISPERSION + loading**2 * data["floor"] / (1 - data["floor"])
-        return line._replace(dispersion=least + self._root(params) ** 2)
+        return line._replace(dispersion=least + self._root(params, data) ** 2)
 
     def labels(self) -> dict[str, AxisLabels]:
         kinds = zip(self.design.columns, self.design.kinds, strict=True)
@@ -440,5 +446,5 @@ class CountColumns(Part):
     def restore(self, line: Line, draws: Arrays) -> Line:
         return line._replace(dispersion=draws["dispersion"])
 
-    def _root(self, params: Arrays) -> Array:
-        return _positive(params["overdispersion"], _KNEE)
+    def _root(self, params: Arrays, data: Arrays) -> Array:
+        return _positive(params["overdispersion"], data["dispersion_knee"])

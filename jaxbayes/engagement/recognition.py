@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy  # whose `optimize` is slow to import, and is loaded only when it is used
 from scipy.special import roots_hermitenorm
 
 from jaxbayes.engagement.design import SAMPLED_USERS, Design, Users
@@ -175,7 +175,7 @@ def _could_be_a_count(raw: Signals, name: str) -> bool:
         return cdf @ weights / weights.sum() - below
 
     start = [np.log(np.minimum(values, knots[-1] + 1).mean() + 1e-3) - 0.3, 0.7, 0.5]
-    found = least_squares(gaps, start, max_nfev=30, ftol=1e-3)
+    found = scipy.optimize.least_squares(gaps, start, max_nfev=30, ftol=1e-3)
     return bool(np.abs(found.fun).max() < _MOST_CDF_GAP + 1.2 / np.sqrt(len(values)))
 
 
