@@ -301,7 +301,7 @@ class Check:
         if not (names := self._flagged(self.curvature > MOST_CORRELATION, chi_square, 2)):
             return None
         return _Departure(
-            f"The fitted curve misses a bend in {names}, so predictions there are rough.",
+            f"The fit misses a bend in {names}, so predictions there are rough.",
             ("ranking", "intervals"),
             # Shared noise looks like a bend, which no curve would mend.
             None

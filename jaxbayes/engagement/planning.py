@@ -123,7 +123,7 @@ def _checked_numbers(
 
 
 @dataclass(frozen=True, eq=False)
-class Scenario:
+class UserSource:
     """A line with normal noise, for an engagement with an sd of 1.
 
     Its trials are drawn as sufficient statistics, so any number of users costs the same.
@@ -262,8 +262,8 @@ def sweep(
     """
     if fit is not None and not (isinstance(fit, Fit) and slope is None and noise_sd is None):
         raise InputError("Give either a fit, or slope and noise_sd.")
-    scenario = Scenario.stated(slope, noise_sd) if fit is None else Scenario.fitted(fit)
-    least = 2 * (len(scenario.loading) + 2)
+    source = UserSource.stated(slope, noise_sd) if fit is None else UserSource.fitted(fit)
+    least = 2 * (len(source.loading) + 2)
     grid = list(
         product(
             [
@@ -289,11 +289,11 @@ def sweep(
         ess = min(diagnostics.min_ess_bulk, diagnostics.min_ess_tail)
         return [found.mean(), found.std(), *ends, diagnostics.ok, ess]
 
-    worth = {factor: scenario.worth(factor) for factor in {factor for _, factor, _ in grid}}
+    worth = {factor: source.worth(factor) for factor in {factor for _, factor, _ in grid}}
     as_complete = [(max(least, round(n * worth[factor])), factor, gap) for n, factor, gap in grid]
     settings = [setting for setting in as_complete for _ in range(fits)]
     options = {"chains": chains, "draws": draws, "seed": seed_number(seed), "progress": progress}
-    found = np.reshape(_fit_all(scenario, settings, keep, options), (len(grid), fits, -1))
+    found = np.reshape(_fit_all(source, settings, keep, options), (len(grid), fits, -1))
     mean, sd, low, high, ok, ess = np.moveaxis(found, -1, 0)
     table = pd.DataFrame(grid, columns=["users", "noise", "difference"])
     truth = table[["difference"]].to_numpy()
@@ -314,7 +314,7 @@ def sweep(
 
 
 def _fit_all(
-    scenario: Scenario,
+    source: UserSource,
     settings: list[tuple[int, float, float]],
     keep: Callable[[Posterior], list[float]],
     options: dict[str, Any],
@@ -322,17 +322,17 @@ def _fit_all(
     from jaxbayes.engagement.sampling import sample_each  # which imports JAX
 
     def derived(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        difference = np.diff(found["mu"])[..., 0] / found["loading"][..., scenario.anchor]
+        difference = np.diff(found["mu"])[..., 0] / found["loading"][..., source.anchor]
         return {"difference": difference, **{name: found[name] for name in ("loading", "noise_sd")}}
 
     rng = np.random.default_rng(options["seed"])
-    trials = (scenario.trial(users, noise, gap, rng) for users, noise, gap in settings)
+    trials = (source.trial(users, noise, gap, rng) for users, noise, gap in settings)
     with warnings.catch_warnings(action="ignore"):  # the table says how many converged
         return sample_each(
             trials,
-            scenario.noise,
-            scenario.anchor,
-            scenario.pivot,
+            source.noise,
+            source.anchor,
+            source.pivot,
             derived=derived,
             keep=keep,
             **options,

@@ -75,7 +75,8 @@ class Signals:
         if len(self.values) < fewest:
             raise InputError(
                 f"A line needs two columns of numbers, and {table.source} gives "
-                f"{listed(self.values) or 'none'}. Name two or more in columns.{self.account}"
+                f"{listed(self.values) or 'none'}. Name two or more in columns, or compare groups "
+                f"in a single one with compare_columns.{self.account}"
             )
 
 

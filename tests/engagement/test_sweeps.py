@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import jaxbayes as jb
-from jaxbayes.engagement.planning import Scenario
+from jaxbayes.engagement.planning import UserSource
 from tests.engagement.populations import NAMES, population
 from tests.monte_carlo import LEAST_P, LIMIT
 
@@ -46,7 +46,7 @@ def test_bad_grids_are_named(options, message):
 
 
 def test_a_trial_has_the_moments_that_real_users_would():
-    source, rng = Scenario.stated((1.0, -0.8, 0.5), 0.7), np.random.default_rng(0)
+    source, rng = UserSource.stated((1.0, -0.8, 0.5), 0.7), np.random.default_rng(0)
 
     def moments(values, group, weights):
         own = [(values[:, group == g], weights[group == g]) for g in (0, 1)]
