@@ -30,6 +30,7 @@ _DIFFERENCE = 0.25  # sds, for the Hessian: far enough to average over kinks
 _CHECKED_DRAWS, _PROBED_MARGINS, _PROBE = 20, 6, 4.5
 _SHARE_OF_MONTE_CARLO = 0.1
 _MOST_ROW_INPUTS = 1000
+_CHEAP_TRIAL = 32  # all rows over the fewest picked; a trial then costs a quarter of the draws
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Surrogate:
                 whitening, misjudged = searched, 1
                 continue
             expansion = expansion.in_best_coordinates(tolerance)
+            found = _given_up("too many of the rows are far from quadratic")
             for count in expansion.counts(tolerance):
                 surrogate = expansion.on(count)
                 known = Landscape([Region.of(surrogate, expansion.whitening)])
@@ -214,29 +216,44 @@ class _Expansion:
         return self
 
     def counts(self, tolerance: float) -> Iterator[int]:
-        """The fewest rows that should do, judged against all those picked; and then more."""
-        fewest, few, most = self._row_counts
-        wanted = 3 * few * (self._error_on_few / tolerance) ** 2
-        if wanted < 0.7 * most:
-            yield (first := max(fewest, int(wanted)))
-            if 16 * first < most:  # most misses are near, and need far fewer than all
-                yield 4 * first
-        yield most
+        """The fewest rows that should do, and then more."""
+        (count, few, most), target = self._row_counts, self.target
+        if target.size >= WIDE:  # each trial would take a gradient for every parameter
+            if (wanted := 3 * few * (self._error_on_few / tolerance) ** 2) < 0.7 * most:
+                yield max(count, int(wanted))
+            yield most
+            return
+        # A trial costs far less than draws made in vain. With few rows in all, it can be exact.
+        exact = target.packs <= _CHEAP_TRIAL * count and not target.streamed
+        points = self._normal_draws
+        truth = np.hstack([*(target if exact else self.on(most)).values(points)])
+
+        def error_on(count: int) -> float:
+            return float(np.std(truth - np.hstack([*self.on(count).values(points)])))
+
+        while count < 0.7 * most:
+            if error_on(count) < tolerance / 2:
+                yield count
+                count *= 1 if exact else 3
+            count = math.ceil(1.3 * count)
+        if not (exact and error_on(most) > tolerance):
+            yield most
+
+    @property
+    def _normal_draws(self) -> np.ndarray:
+        shape = max(WIDE, _CHECKED_DRAWS), self.probed.size
+        return self.whitening.position(np.random.default_rng(0).standard_normal(shape))
 
     @property
     def _row_counts(self) -> tuple[int, int, int]:
         most = self.picked.size - 1
         fewest = max(_FEWEST_PACKS, _FEWEST_PICKED // self.target.density.row_size)
-        # A few dozen packs often just miss, and with many more the second check is dear.
-        fewest = max(fewest, min(2 * _FEWEST_PACKS, self.target.packs // 128))
         return fewest, max(fewest, most // 16), most
 
     @cached_property
     def _error_on_few(self) -> float:
-        (_, few, most), whitening = self._row_counts, self.whitening
-        z = np.random.default_rng(0).standard_normal((max(WIDE, _CHECKED_DRAWS), whitening.size))
-        covariance = whitening.scale @ whitening.scale.T
-        return _compared(self.on(most), self.on(few), whitening.position(z), covariance)[2]
+        (_, few, most), scale = self._row_counts, self.whitening.scale
+        return _compared(self.on(most), self.on(few), self._normal_draws, scale @ scale.T)[2]
 
     def searched(self, problem: Problem) -> Whitening | None:
         """The one mode that a full search finds on the picked rows, if there is just one."""
