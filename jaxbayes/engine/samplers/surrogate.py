@@ -232,7 +232,7 @@ class _Expansion:
             return float(np.std(truth - np.hstack([*self.on(count).values(points)])))
 
         while count < 0.7 * most:
-            if error_on(count) < tolerance / 2:
+            if error_on(count) < tolerance / (2 if exact else 4):
                 yield count
                 count *= 1 if exact else 3
             count = math.ceil(1.3 * count)
