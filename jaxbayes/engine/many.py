@@ -34,6 +34,7 @@ from jaxbayes.threads import core_count, each_on_cores
 Item = tuple[int, Tree]  # a data set and its index
 Method = Callable[[list[Item]], Sequence[Posterior | None]]
 
+_MOST_RESTARTS = 2
 _POINTS = 8  # of each data set, in one call for gradients
 _BATCH_WORK, _MOST_SETS, _BATCH_VALUES = 500_000, 32, 4_000_000  # on a CPU
 _ON_AN_ACCELERATOR = 32  # times as much
@@ -170,6 +171,16 @@ class _Fitter:
         tops, values = climb(
             batch, guide, np.nan_to_num(guide.whiten(np.hstack(others))), known=True
         )
+        for _ in range(_MOST_RESTARTS):  # a climb down a steep wall stalls on its stale curvature
+            z = guide.whiten(tops)
+            if not (
+                unsure := (values > mode.value[:, None] - HOPELESS) & (np.abs(z).max(-1) >= 1)
+            ).any():
+                break
+            further, higher = climb(
+                batch, guide, np.where(unsure[..., None], z, np.nan), known=True
+            )
+            tops[unsure], values[unsure] = further[unsure], higher[unsure]
         tops, values = np.hstack([guide.centre[:, None], tops]), np.c_[mode.value, values]
         if (higher := values.max(axis=1) > mode.value + 0.01).any():
             best = tops[np.arange(batch.sets), values.argmax(axis=1)]

@@ -134,3 +134,17 @@ def test_a_refilled_array_in_the_shape_of_a_gpu(as_on_a_gpu):
 
     for post, count in zip(sample(refilled(np.zeros(()))), (31, 5001), strict=True):
         assert_moments(post["rate"], count, count**0.5)
+
+
+def test_steep_walls_do_not_send_data_sets_to_nuts():
+    """A climb from far up an `exp` can stall, and then looks like a rival mode."""
+    rng = np.random.default_rng(0)
+    sets = [
+        {"x": x, "y": rng.poisson(np.exp(x @ [0.3, -0.2]))} for x in rng.normal(size=(8, 99, 2))
+    ]
+
+    def poisson(params, data):
+        return (data["y"] * (linear := data["x"] @ params["beta"]) - jnp.exp(linear)).sum()
+
+    posts = jb.sample_many(poisson, {"beta": np.zeros(2)}, sets)
+    assert {post.sampler for post in posts} == {"hmc"}
