@@ -1,5 +1,6 @@
 """Effects found in NumPyro models as they are commonly written, against brute force and NUTS."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -246,3 +247,16 @@ def test_few_groups_have_estimates_too():
     np.testing.assert_allclose(found["mean"], post["u"].mean(axis=(0, 1)))
     assert list(found.index) == [*range(6)]
     assert (found["low"] < found["high"]).all()
+
+
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_group_does_not_work_through_a_length_that_is_written_in(events):
+    def model(group, y):
+        a, tau = shared()
+        observe(a + sample("u", dist.Normal(0, tau).expand([150]).to_event(events))[group], y)
+
+    found = jb.from_numpyro(model, GROUP, Y)
+    params = found.init | {"u": 0.0}
+    with jax.enable_x64(True):
+        steps = jax.make_jaxpr(found.effects["u"].log_prior)(params, 0.0, found.data)
+    assert "[150]" not in str(steps)

@@ -230,6 +230,8 @@ class _Split:
         def constrained(site: Message) -> jax.Array | None:
             if site["type"] != "sample" or (name := site["name"]) not in params:
                 return None
+            if name in self.axes:
+                site["fn"] = _for_one_group(site["fn"], self.lengths)
             free = jnp.expand_dims(params[name], self.axes.get(name, ()))
             transform = distributions.biject_to(site["fn"].support)
             value = transform(free)
@@ -303,6 +305,16 @@ class _Split:
 
         starts = jnp.arange(0, len(weights), _PROVED_AT_ONCE)
         return self._prior(params, data) + jax.lax.map(of_block, starts).sum()
+
+
+def _for_one_group(law: Any, lengths: set[int]) -> Any:
+    """Without its `expand` to a length written into the model, which every group would repeat."""
+    if isinstance(law, distributions.Independent):
+        return _for_one_group(law.base_dist, lengths).to_event(law.reinterpreted_batch_ndims)
+    if isinstance(law, distributions.ExpandedDistribution):
+        shape = tuple(1 if length in lengths else length for length in law.batch_shape)
+        return law.base_dist.expand(np.broadcast_shapes(shape, law.base_dist.batch_shape))
+    return law
 
 
 def _joins(link: np.ndarray, inner: EffectSite, outer: EffectSite) -> bool:
