@@ -218,10 +218,7 @@ class Target:
 
     def prepare_gradients(self) -> None:
         """Start compiling them."""
-        _ = (
-            self._one_by_one,
-            self.size >= WIDE and self.density.row_size == 1 and self._side_by_side,
-        )
+        _ = self._one_by_one, self._has_wide_rows and self._side_by_side
 
     def on_sample(self, sample: Chunk, name: Hashable) -> "Target":
         """The same density over a few rows that every process holds.
@@ -297,8 +294,7 @@ class Target:
 
     def _gradients(self, positions: np.ndarray, blocks: Blocks | None) -> Arrays:
         threads = self.placement.threads if self.work * len(positions) > _THREADED_WORK else 1
-        plain = blocks is not None and self.density.row_size == 1
-        together = plain and self.size >= WIDE and len(positions) >= 4
+        together = self._has_wide_rows and len(positions) >= 4
         program = (self._side_by_side if together else self._one_by_one).result()
         room, parts = WIDE if together else self._gradients_at_once, [blocks]
         if threads is None and blocks is not None:
@@ -316,6 +312,10 @@ class Target:
         found = np.concatenate([each for (each,) in each_on_cores(at, tasks, threads)])
         total = found.reshape(len(parts), len(positions), -1).sum(axis=0)
         return [total[:, 0], total[:, 1:]]
+
+    @property
+    def _has_wide_rows(self) -> bool:
+        return self.supply is not None and self.density.row_size == 1 and self.size >= WIDE
 
     @property
     def _gradients_at_once(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from tempfile import TemporaryFile, gettempdir
+from tempfile import TemporaryFile
 from typing import IO
 
 import jax
@@ -32,6 +32,7 @@ from jaxbayes.engine.model import Model
 from jaxbayes.engine.rows import Chunk, Kinds, Rows, is_empty, same_kinds
 from jaxbayes.engine.transforms import Array, Params
 from jaxbayes.errors import InputError
+from jaxbayes.files import in_temporary_folder
 
 _COPIES = 3  # of the rows, in a fit: as they came, in packs, and in blocks
 
@@ -255,16 +256,11 @@ def _joined(
 
 
 def _move_to_files(held: list[Chunk], files: dict[str, IO[bytes]], stack: ExitStack) -> None:
-    try:
+    with in_temporary_folder("keep the rows"):
         for name, column in (pair for chunk in held for pair in chunk.items()):
             if name not in files:
                 files[name] = stack.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
             column.tofile(files[name])
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep the rows in {gettempdir()}: {error.strerror or error}. Free some space "
-            "there, or set TMPDIR to a folder with more."
-        ) from None
     held.clear()
 
 
